@@ -1,0 +1,118 @@
+// Package testserver starts real, throw-away servers on loopback for tests and benchmarks.
+// Each one keeps its data in a temporary folder and ends with the test that started it.
+package testserver
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+	"time"
+)
+
+// patience bounds every wait. It is generous because only a failing test uses it up.
+const patience = 60 * time.Second
+
+// T is the part of testing.TB that this package needs. Outside a test, use a Scope.
+type T interface {
+	Helper()
+	Cleanup(func())
+	Fatalf(format string, args ...any)
+	Skipf(format string, args ...any)
+}
+
+// Need returns the path of the first of the programs that is installed. Without one it skips
+// the test, or fails it when RUNSINGLE_TEST_REQUIRE=1.
+func Need(t T, programs ...string) string {
+	t.Helper()
+	for _, program := range programs {
+		// Servers live in sbin, which an ordinary user's PATH lacks.
+		for _, candidate := range []string{program, "/usr/sbin/" + program, "/usr/local/sbin/" + program} {
+			if path, err := exec.LookPath(candidate); err == nil {
+				return path
+			}
+		}
+	}
+	stop := t.Skipf
+	if os.Getenv("RUNSINGLE_TEST_REQUIRE") == "1" {
+		stop = t.Fatalf
+	}
+	stop("none of %q is installed; scripts/test installs what the tests need", programs)
+	return ""
+}
+
+// Eventually polls cond until it holds, and fails the test if that takes over a minute.
+func Eventually(t T, what string, cond func() bool) {
+	t.Helper()
+	deadline := time.Now().Add(patience)
+	for pause := time.Millisecond; !cond(); pause = min(2*pause, 20*time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("waited %v for: %s", patience, what)
+		}
+		time.Sleep(pause)
+	}
+}
+
+// EachStore runs test in parallel subtests named file, mysql and memcache, each with the URL of
+// a store that nobody else uses. The package's TestMain must call Main.
+func EachStore(t *testing.T, test func(t *testing.T, storeURL string)) {
+	t.Helper()
+	stores := map[string]func(t T) string{
+		"file":     func(t T) string { return "file://" + tempDir(t) },
+		"mysql":    func(t T) string { return SharedMySQL(t).NewDatabase(t).URL() },
+		"memcache": func(t T) string { return Memcached(t).URL() },
+	}
+	for name, newStore := range stores {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t, newStore(t))
+		})
+	}
+}
+
+var binary shared[string]
+
+// Binary returns the path of the runsingle command, built once per test binary.
+// The package's TestMain must call Main.
+func Binary(t T) string {
+	t.Helper()
+	return binary.get(t, func(t T) string {
+		path := filepath.Join(tempDir(t), "runsingle")
+		build := exec.Command("go", "build", "-buildvcs=false", "-o", path, "github.com/runsingle/runsingle/cmd/runsingle")
+		build.Dir = startDir
+		build.Env = append(startEnv, "CGO_ENABLED=0")
+		run(t, build)
+		return path
+	})
+}
+
+// Tests may change directory or HOME before they ask for the binary.
+var (
+	startDir, _ = os.Getwd()
+	startEnv    = os.Environ()
+)
+
+// tempDir is short, unlike testing.T's, because a socket's path is limited to about 100 bytes.
+func tempDir(t T) string {
+	t.Helper()
+	dir, err := os.MkdirTemp("", "runsingle-test-")
+	must(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	return dir
+}
+
+func run(t T, cmd *exec.Cmd) []byte {
+	t.Helper()
+	output, err := cmd.CombinedOutput()
+	if err != nil {
+		t.Fatalf("%v: %v\n%s", cmd, err, output)
+	}
+	return output
+}
+
+func must(t T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+}
