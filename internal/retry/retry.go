@@ -1,0 +1,55 @@
+// Package retry repeats a call to a store through a brief outage.
+package retry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+)
+
+// Package lockdriver exports and documents these.
+var (
+	ErrUnavailable = errors.New("store unavailable")
+	ErrRefused     = errors.New("refused")
+)
+
+// Patience is how long a store may fail before it counts as unavailable. It
+// leaves a command time to clean up and still exit within ten seconds.
+const Patience = 7 * time.Second
+
+// Do calls op until it succeeds, fails with ErrRefused, or patience runs out.
+// One call may use half of that, so a silent connection gets a second chance.
+// Every error it returns wraps ErrUnavailable.
+func Do(ctx context.Context, patience time.Duration, op func(context.Context) error) error {
+	end := time.Now().Add(patience)
+	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 400*time.Millisecond) {
+		call, cancel := context.WithTimeout(ctx, min(patience/2, time.Until(end)))
+		err := op(call)
+		cancel()
+		if err == nil {
+			return nil
+		}
+		if errors.Is(err, ErrRefused) || time.Until(end) < 2*pause {
+			return fmt.Errorf("%w: %w", ErrUnavailable, err)
+		}
+		if !Sleep(ctx, Jitter(pause)) {
+			return fmt.Errorf("%w: %w (%w)", ErrUnavailable, err, context.Cause(ctx))
+		}
+	}
+}
+
+// Jitter returns a time from d to 1.5 d, so that rivals fall out of step.
+func Jitter(d time.Duration) time.Duration { return d + rand.N(d/2+1) }
+
+// Sleep waits for d and reports whether ctx is still live.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}

@@ -1,0 +1,176 @@
+package lockdriver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/runsingle/runsingle/internal/host"
+	"github.com/runsingle/runsingle/internal/retry"
+)
+
+const (
+	// A store can see a holder die just before the kernel kills its job.
+	deathPause = 100 * time.Millisecond
+
+	listPatience = 10 * time.Minute
+	sweepBatch   = 512
+	sweepWorkers = 8
+)
+
+// List returns the locks and marks whose names start with prefix. The error is
+// [errors.ErrUnsupported] if the store cannot list.
+func List(ctx context.Context, driver LockDriver, prefix string) ([]Entry, error) {
+	// A long list takes time, so silence is detected with a short call first.
+	if err := Ping(ctx, driver); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, listPatience)
+	defer cancel()
+	entries, err := driver.List(ctx, prefix)
+	if err != nil && !errors.Is(err, errors.ErrUnsupported) {
+		err = fmt.Errorf("%w: %w", ErrUnavailable, err)
+	}
+	return entries, err
+}
+
+// Ping returns nil if the store answers, and else an [ErrUnavailable] error.
+func Ping(ctx context.Context, driver LockDriver) error {
+	return retry.Do(ctx, retry.Patience, func(ctx context.Context) error {
+		_, _, err := driver.Load(ctx, MarkPrefix)
+		return err
+	})
+}
+
+// Sweep removes the stale locks and expired marks whose names start with
+// prefix, and counts them.
+func Sweep(ctx context.Context, driver LockDriver, prefix string) (int, error) {
+	entries, err := List(ctx, driver, prefix)
+	entries = slices.DeleteFunc(entries, func(e Entry) bool { return !e.Stale() })
+	pauseForDead(ctx, entries...)
+	var removed atomic.Int64
+	for batch := range slices.Chunk(entries, sweepBatch) {
+		group, ctx := errgroup.WithContext(ctx)
+		group.SetLimit(sweepWorkers)
+		for _, e := range batch {
+			group.Go(func() error {
+				return retry.Do(ctx, retry.Patience, func(ctx context.Context) error {
+					deleted, err := driver.Delete(ctx, e)
+					if deleted {
+						removed.Add(1)
+					}
+					return err
+				})
+			})
+		}
+		if err = group.Wait(); err != nil {
+			break
+		}
+	}
+	return int(removed.Load()), err
+}
+
+// Collect removes the lock under name if it is stale, and reports whether
+// there was one. A lock in force gives a [*BusyError].
+func Collect(ctx context.Context, driver LockDriver, name string) (found bool, err error) {
+	return settle(ctx, driver, name, func(context.Context, Entry) (verdict, error) { return leave, nil })
+}
+
+// Revoke tells the present holder of name to stop, and waits until it has
+// released the lock or the lock is stale, when it is removed. If ctx ends
+// first, the error is a [*BusyError] and the revocation stands.
+//
+// With holderIsDead it removes the lock at once, which is only safe if that is
+// true: a holder cut off from the store works on until its lock expires.
+func Revoke(ctx context.Context, driver LockDriver, name string, holderIsDead bool) (found bool, err error) {
+	var target *Entry
+	judge := func(ctx context.Context, e Entry) (verdict, error) {
+		if target == nil {
+			target = &e
+		}
+		c := parseClaim(e.Value)
+		switch {
+		case c.id != parseClaim(target.Value).id, c.id == "" && e.Start != target.Start:
+			return passedOn, nil
+		case holderIsDead && e.Owner != Alive, c.diedHere():
+			return takeAway, nil
+		case c.id != "" && !c.revoked:
+			_, _, err := driver.Replace(ctx, e, e.Value+revokedSuffix, e.TTL)
+			return leave, err
+		}
+		return leave, nil
+	}
+	for {
+		found, err = settle(context.WithoutCancel(ctx), driver, name, judge)
+		if !errors.Is(err, ErrBusy) || !retry.Sleep(ctx, 2*waitPoll) {
+			return found || target != nil, err
+		}
+	}
+}
+
+// A verdict is what to do about a lock that is not stale.
+type verdict int
+
+const (
+	leave verdict = iota
+	takeAway
+	passedOn
+)
+
+// settle removes the lock under name if it is stale or judge says so.
+func settle(ctx context.Context, driver LockDriver, name string, judge func(context.Context, Entry) (verdict, error)) (found bool, err error) {
+	if err := CheckName(name); err != nil {
+		return false, err
+	}
+	var busy error
+	err = retry.Do(ctx, retry.Patience, func(ctx context.Context) error {
+		for ctx.Err() == nil {
+			e, present, err := driver.Load(ctx, name)
+			if !present {
+				return err
+			}
+			found = true
+			if !e.Stale() {
+				v, err := judge(ctx, e)
+				if v == leave && err == nil {
+					busy = &BusyError{Name: name, Holder: e.Holder()}
+				}
+				if v != takeAway {
+					return err
+				}
+				e.Owner = Dead
+			}
+			if deleted, err := collect(ctx, driver, e); deleted || err != nil {
+				return err
+			}
+		}
+		return ctx.Err()
+	})
+	if err != nil {
+		return found, err
+	}
+	return found, busy
+}
+
+func collect(ctx context.Context, driver LockDriver, e Entry) (bool, error) {
+	if !pauseForDead(ctx, e) {
+		return false, ctx.Err()
+	}
+	return driver.Delete(ctx, e)
+}
+
+func pauseForDead(ctx context.Context, entries ...Entry) (live bool) {
+	return !slices.ContainsFunc(entries, func(e Entry) bool { return e.Owner == Dead }) || retry.Sleep(ctx, deathPause)
+}
+
+// diedHere reports whether the claim is from a process on this machine that no
+// longer exists.
+func (c claim) diedHere() bool {
+	return c.space != "" && c.space == host.PIDSpace() && c.pid > 0 && errors.Is(syscall.Kill(c.pid, 0), syscall.ESRCH)
+}

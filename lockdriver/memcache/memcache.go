@@ -1,0 +1,161 @@
+// Package memcache keeps locks in one memcached server, 1.6.10 or later.
+//
+// memcached forgets everything when it restarts, and evicts under memory
+// pressure unless started with -M. A holder takes a vanished lock again within
+// 5 seconds, but a rival can get in first.
+package memcache
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"strconv"
+	"strings"
+
+	"github.com/runsingle/runsingle/lockdriver"
+)
+
+const (
+	// memcached reads a longer lifetime as a Unix time.
+	maxLifetime = 30 * 86400
+	// An item outlives its entry, so that a stale lock stays to be seen.
+	lockRetention = 7 * 86400
+	markRetention = 5
+	// memcached samples the time about once a second and can skip a second.
+	clockSlack = 1
+)
+
+// Driver is a [lockdriver.LockDriver] on memcached.
+type Driver struct{ pool pool }
+
+// Open returns a driver for memcache://HOST[:PORT]. It connects on first use.
+func Open(storeURL string) (*Driver, error) {
+	u, err := url.Parse(storeURL)
+	if err != nil || u.Hostname() == "" || strings.Contains(u.Host, ",") || u.User != nil || len(u.Path) > 1 || u.RawQuery != "" {
+		return nil, errors.New("write the store as memcache://HOST:PORT, with one server and no login or options")
+	}
+	addr := u.Host
+	if u.Port() == "" {
+		addr = net.JoinHostPort(u.Hostname(), "11211")
+	}
+	return &Driver{pool{addr: addr}}, nil
+}
+
+// Keys are hashes, since a name may hold spaces or be too long.
+func key(name string) string {
+	sum := sha256.Sum256([]byte(name))
+	return lockdriver.MarkPrefix + hex.EncodeToString(sum[:16])
+}
+
+// lifetime is how long the item for e is kept, or 0 for ever.
+func lifetime(e lockdriver.Entry) int64 {
+	life := max(0, e.Start+e.TTL-e.Now) + lockRetention
+	if e.IsMark() {
+		life += markRetention - lockRetention
+	}
+	if life > maxLifetime {
+		return 0
+	}
+	return life
+}
+
+// An item's value is "1 START TTL VALUE". An insert does not know the server's
+// time and writes 0 for START: the item's remaining lifetime gives its age.
+func encode(e lockdriver.Entry) string { return fmt.Sprintf("1 %d %d %s", e.Start, e.TTL, e.Value) }
+
+func decode(name string, it item, now int64) (e lockdriver.Entry, err error) {
+	fields := strings.SplitN(it.value, " ", 4)
+	if len(fields) != 4 || fields[0] != "1" {
+		return e, fmt.Errorf("%w: item %s is not an entry that this version can read; upgrade, or delete the item", lockdriver.ErrRefused, key(name))
+	}
+	e = lockdriver.Entry{Name: name, Value: fields[3], Slack: clockSlack, Version: it.version}
+	e.TTL, _ = strconv.ParseInt(fields[2], 10, 64)
+	start, _ := strconv.ParseInt(fields[1], 10, 64)
+	if start == 0 {
+		start = now - (lifetime(e) - it.remaining)
+	}
+	e.Start, e.Now = start, now
+	return e, nil
+}
+
+// Load implements [lockdriver.LockDriver].
+func (d *Driver) Load(ctx context.Context, name string) (e lockdriver.Entry, found bool, err error) {
+	err = d.pool.use(ctx, func(c *conn) (err error) {
+		e, found, err = load(c, name)
+		return err
+	})
+	return e, found && err == nil, err
+}
+
+func load(c *conn, name string) (lockdriver.Entry, bool, error) {
+	it, now, found, err := c.get(key(name))
+	if !found {
+		return lockdriver.Entry{Now: now}, false, err
+	}
+	e, err := decode(name, it, now)
+	return e, err == nil, err
+}
+
+// Insert implements [lockdriver.LockDriver].
+func (d *Driver) Insert(ctx context.Context, name, value string, ttl int64) (e lockdriver.Entry, inserted bool, err error) {
+	e = lockdriver.Entry{Name: name, Value: value, TTL: ttl}
+	err = d.pool.use(ctx, func(c *conn) (err error) {
+		if lifetime(e) == 0 { // an item kept for ever has no age
+			if _, e.Now, _, err = c.get(key(name)); err != nil {
+				return err
+			}
+			e.Start = e.Now
+		}
+		e.Version, inserted, err = c.add(key(name), encode(e), lifetime(e))
+		return err
+	})
+	return e, inserted, err
+}
+
+// Replace implements [lockdriver.LockDriver].
+func (d *Driver) Replace(ctx context.Context, old lockdriver.Entry, value string, ttl int64) (e lockdriver.Entry, replaced bool, err error) {
+	e = old
+	e.Value, e.TTL = value, ttl
+	replaced, err = d.ifUnchanged(ctx, old, func(c *conn, v version) (ok bool, err error) {
+		e.Version, ok, err = c.swap(key(e.Name), encode(e), lifetime(e), v)
+		return ok, err
+	})
+	return e, replaced, err
+}
+
+// Delete implements [lockdriver.LockDriver].
+func (d *Driver) Delete(ctx context.Context, old lockdriver.Entry) (bool, error) {
+	return d.ifUnchanged(ctx, old, func(c *conn, v version) (bool, error) { return c.delete(key(old.Name), v) })
+}
+
+// ifUnchanged calls write with the version that old has on this server.
+func (d *Driver) ifUnchanged(ctx context.Context, old lockdriver.Entry, write func(*conn, version) (bool, error)) (written bool, err error) {
+	err = d.pool.use(ctx, func(c *conn) (err error) {
+		v, ok := old.Version.(version)
+		if !ok || !c.trusts(v) {
+			e, found, err := load(c, old.Name)
+			if !found || e.Value != old.Value || e.TTL != old.TTL {
+				return err
+			}
+			v = e.Version.(version)
+		}
+		written, err = write(c, v)
+		return err
+	})
+	return written, err
+}
+
+// List implements [lockdriver.LockDriver] by refusing.
+func (d *Driver) List(context.Context, string) ([]lockdriver.Entry, error) {
+	return nil, fmt.Errorf("memcached cannot list its entries: %w", errors.ErrUnsupported)
+}
+
+// Close implements [lockdriver.LockDriver].
+func (d *Driver) Close() error {
+	d.pool.dropIdle()
+	return nil
+}

@@ -1,0 +1,90 @@
+package memcache
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/textproto"
+	"sync"
+	"time"
+
+	"github.com/runsingle/runsingle/lockdriver"
+)
+
+const maxIdle = 64
+
+// A pool lends out connections to one server.
+type pool struct {
+	addr string
+	mu   sync.Mutex
+	idle []*conn
+}
+
+// use runs fn on a connection, and interrupts it when ctx ends.
+func (p *pool) use(ctx context.Context, fn func(*conn) error) error {
+	c, err := p.take(ctx)
+	if err != nil {
+		return p.explain(ctx, err)
+	}
+	stop := context.AfterFunc(ctx, func() { _ = c.socket.Close() })
+	err = fn(c)
+	if stop() && err == nil {
+		p.put(c)
+		return nil
+	}
+	_ = c.Close()
+	if err == nil {
+		return nil
+	}
+	p.dropIdle() // whatever broke this one has probably broken them all
+	return p.explain(ctx, err)
+}
+
+func (p *pool) explain(ctx context.Context, err error) error {
+	if errors.Is(err, lockdriver.ErrRefused) {
+		return fmt.Errorf("memcached at %s %w", p.addr, err)
+	}
+	if ctx.Err() != nil {
+		err = fmt.Errorf("no answer (%w)", ctx.Err())
+	}
+	return fmt.Errorf("memcached at %s: %w; check the address and that the server is up", p.addr, err)
+}
+
+func (p *pool) take(ctx context.Context) (*conn, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	p.mu.Lock()
+	if last := len(p.idle) - 1; last >= 0 {
+		defer p.mu.Unlock()
+		c := p.idle[last]
+		p.idle = p.idle[:last]
+		return c, nil
+	}
+	p.mu.Unlock()
+	socket, err := new(net.Dialer).DialContext(ctx, "tcp", p.addr)
+	if err != nil {
+		return nil, err
+	}
+	return &conn{Conn: textproto.NewConn(socket), socket: socket, opened: time.Now()}, nil
+}
+
+func (p *pool) put(c *conn) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.idle) == maxIdle {
+		_ = c.Close()
+		return
+	}
+	p.idle = append(p.idle, c)
+}
+
+func (p *pool) dropIdle() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, c := range p.idle {
+		_ = c.Close()
+	}
+	p.idle = nil
+}

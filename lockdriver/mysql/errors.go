@@ -1,0 +1,75 @@
+package mysql
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/go-sql-driver/mysql"
+
+	"github.com/runsingle/runsingle/lockdriver"
+)
+
+// Server error numbers, the same in MySQL and MariaDB.
+const (
+	errTooManyConnections = 1040
+	errDatabaseDenied     = 1044
+	errLoginDenied        = 1045
+	errNoDatabaseChosen   = 1046
+	errNoDatabase         = 1049
+	errNoColumn           = 1054
+	errDuplicate          = 1062
+	errHostDenied         = 1130
+	errTableDenied        = 1142
+	errColumnDenied       = 1143
+	errNoTable            = 1146
+	errDeadlock           = 1213
+	errOutOfRange         = 1264
+	errCollationMix       = 1267
+	errReadOnly           = 1290
+	errNoDefault          = 1364
+	errBadString          = 1366
+	errTooLong            = 1406
+	errLoginDeniedNoHint  = 1698
+	errConversion         = 3988 // MySQL only
+)
+
+func code(err error) uint16 {
+	if answer, ok := errors.AsType[*mysql.MySQLError](err); ok {
+		return answer.Number
+	}
+	return 0
+}
+
+// explain adds the server and a remedy, and marks what a retry cannot cure.
+func (d *Driver) explain(err error) error {
+	refused := func(remedy string) error {
+		return fmt.Errorf("%s %w: %w; %s", d.server, lockdriver.ErrRefused, err, remedy)
+	}
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, lockdriver.ErrRefused):
+		return fmt.Errorf("%s %w", d.server, err)
+	case errors.Is(err, mysql.ErrNoTLS), isCertificateError(err):
+		return refused("check the tls and tls-ca options against the server's certificate")
+	case errors.Is(err, context.DeadlineExceeded):
+		err = fmt.Errorf("no answer (%w)", err)
+	}
+	remedy := "check the address and that the server is up"
+	switch code(err) {
+	case errLoginDenied, errLoginDeniedNoHint, errHostDenied:
+		return refused("check the user and password")
+	case errDatabaseDenied, errNoDatabase, errNoDatabaseChosen:
+		return refused("check the database name, or create it and grant this user access")
+	case errTableDenied, errColumnDenied:
+		return refused("grant this user SELECT, INSERT, UPDATE and DELETE on " + d.table)
+	case errNoColumn, errNoDefault, errTooLong, errOutOfRange:
+		return refused("compare " + d.table + " with `runsingle init --print`, or name another table")
+	case errReadOnly:
+		remedy = "point the store at the writable primary"
+	case errTooManyConnections:
+		remedy = "raise max_connections"
+	}
+	return fmt.Errorf("%s: %w; %s", d.server, err, remedy)
+}

@@ -1,0 +1,179 @@
+// Package mysql keeps locks in a table of MySQL 8 or MariaDB 10.11, or later.
+// The table is RunSingle's, and can be shared with hosts that run it.
+package mysql
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"strconv"
+	"strings"
+	"sync/atomic"
+
+	"github.com/runsingle/runsingle/lockdriver"
+	schema "github.com/runsingle/runsingle/sql"
+)
+
+// Driver is a [lockdriver.LockDriver] on a MySQL table. It creates a missing
+// table on the first insert, and never alters one.
+type Driver struct {
+	db     *sql.DB
+	owned  bool
+	server string // for messages
+	table  string // quoted
+
+	session                                atomic.Int32
+	load, insert, replace, remove, listing string
+}
+
+// New returns a driver on table, in a caller's pool from go-sql-driver/mysql.
+// An empty table means "locks". The pool's sessions keep their settings, and
+// Close leaves it open. Without interpolateParams=true in its DSN, every
+// statement costs an extra round trip.
+func New(db *sql.DB, table string) (*Driver, error) {
+	if table == "" {
+		table = "locks"
+	}
+	if len(table) > 64 || strings.ContainsFunc(table, func(r rune) bool { return r < ' ' || r > '~' || r == '`' || r == '?' }) {
+		return nil, fmt.Errorf("table name %q: use up to 64 ASCII letters, digits and underscores", table)
+	}
+	t := "`" + table + "`"
+	// RunSingle's columns allow NULL, and its rows never expire with one.
+	const start, holder = "COALESCE(lock_timestamp,0)", "COALESCE(lock_holder,'')"
+	ttl := "COALESCE(timeout+0*lock_timestamp," + strconv.Itoa(lockdriver.Forever) + ")"
+	columns := "task_name," + holder + "," + start + "," + ttl + ",UNIX_TIMESTAMP()"
+	unchanged := " WHERE task_name=? AND " + start + "=? AND " + ttl + "=? AND CAST(CONVERT(" + holder + " USING utf8mb4) AS BINARY)=?"
+	return &Driver{
+		db: db, server: "MySQL", table: t,
+		// The join yields a row, and so the time, for an absent name too.
+		load: "SELECT " + columns + " FROM (SELECT 1) AS one LEFT JOIN " + t + " ON task_name=?",
+		// LAST_INSERT_ID brings the server's time back without a second statement.
+		insert:  "INSERT INTO " + t + " (task_name,lock_timestamp,timeout,lock_holder) VALUES (?,LAST_INSERT_ID(UNIX_TIMESTAMP()),?,?)",
+		replace: "UPDATE " + t + " SET timeout=?,lock_holder=?" + unchanged,
+		remove:  "DELETE FROM " + t + unchanged,
+		listing: "SELECT " + columns + " FROM " + t + " WHERE task_name LIKE ? ESCAPE '!' OR task_name LIKE '" + escapedPrefix + "%'",
+	}, nil
+}
+
+// Schema returns the statement that creates the driver's table.
+func (d *Driver) Schema() string { return strings.Replace(schema.Locks, "`locks`", d.table, 1) }
+
+// Load implements [lockdriver.LockDriver].
+func (d *Driver) Load(ctx context.Context, name string) (e lockdriver.Entry, found bool, err error) {
+	err = d.onRow(ctx, name, func(s session, key string) (err error) {
+		e, found, err = scan(s.QueryRowContext(ctx, d.load, key))
+		if code(err) == errNoTable {
+			return s.QueryRowContext(ctx, "SELECT UNIX_TIMESTAMP()").Scan(&e.Now)
+		}
+		if found && e.Name == unescape(key) {
+			e.Name = name
+		}
+		return err
+	})
+	return e, found, err
+}
+
+func scan(row interface{ Scan(...any) error }) (e lockdriver.Entry, found bool, err error) {
+	var key sql.NullString
+	err = row.Scan(&key, &e.Value, &e.Start, &e.TTL, &e.Now)
+	e.Name = unescape(key.String)
+	return e, err == nil && key.Valid, err
+}
+
+// Insert implements [lockdriver.LockDriver].
+func (d *Driver) Insert(ctx context.Context, name, value string, ttl int64) (e lockdriver.Entry, inserted bool, err error) {
+	e = lockdriver.Entry{Name: name, Value: value, TTL: ttl}
+	err = d.onRow(ctx, name, func(s session, key string) error {
+		result, err := s.ExecContext(ctx, d.insert, key, ttl, value)
+		// CREATE needs its privilege even when the table exists, so it comes second.
+		if code(err) == errNoTable {
+			if err = d.create(ctx, s); err == nil {
+				result, err = s.ExecContext(ctx, d.insert, key, ttl, value)
+			}
+		}
+		if code(err) == errDuplicate {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		e.Start, err = result.LastInsertId()
+		e.Now, inserted = e.Start, err == nil
+		return err
+	})
+	return e, inserted, err
+}
+
+func (d *Driver) create(ctx context.Context, s session) error {
+	_, err := s.ExecContext(ctx, d.Schema())
+	if code(err) == errTableDenied {
+		return fmt.Errorf("%w: table %s is missing and this user may not create it; as an administrator, run: %s",
+			lockdriver.ErrRefused, d.table, strings.Join(strings.Fields(d.Schema()), " "))
+	}
+	return err
+}
+
+// Replace implements [lockdriver.LockDriver].
+func (d *Driver) Replace(ctx context.Context, old lockdriver.Entry, value string, ttl int64) (lockdriver.Entry, bool, error) {
+	if value == old.Value && ttl == old.TTL { // an UPDATE would count no row
+		e, found, err := d.Load(ctx, old.Name)
+		return e, found && e.Start == old.Start && e.TTL == ttl && e.Value == value, err
+	}
+	replaced, err := d.ifUnchanged(ctx, old, d.replace, ttl, value)
+	old.Value, old.TTL = value, ttl
+	return old, replaced, err
+}
+
+// Delete implements [lockdriver.LockDriver].
+func (d *Driver) Delete(ctx context.Context, old lockdriver.Entry) (bool, error) {
+	return d.ifUnchanged(ctx, old, d.remove)
+}
+
+func (d *Driver) ifUnchanged(ctx context.Context, old lockdriver.Entry, statement string, args ...any) (written bool, err error) {
+	err = d.onRow(ctx, old.Name, func(s session, key string) error {
+		result, err := s.ExecContext(ctx, statement, append(args, key, old.Start, old.TTL, old.Value)...)
+		if code(err) == errNoTable {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		rows, err := result.RowsAffected()
+		written = rows > 0
+		return err
+	})
+	return written, err
+}
+
+// List implements [lockdriver.LockDriver].
+func (d *Driver) List(ctx context.Context, prefix string) (entries []lockdriver.Entry, err error) {
+	// The table may not hold more than ASCII, nor match exactly, so LIKE only narrows.
+	ascii := prefix[:len(prefix)-len(strings.TrimLeftFunc(prefix, func(r rune) bool { return r <= '~' }))]
+	pattern := strings.NewReplacer("!", "!!", "%", "!%", "_", "!_").Replace(ascii) + "%"
+	err = d.run(ctx, func(s session) error {
+		rows, err := s.QueryContext(ctx, d.listing, pattern)
+		if code(err) == errNoTable {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		defer rows.Close()
+		for entries = nil; rows.Next(); {
+			e, _, err := scan(rows)
+			if err != nil {
+				return err
+			}
+			if strings.HasPrefix(e.Name, prefix) {
+				entries = append(entries, e)
+			}
+		}
+		return rows.Err()
+	})
+	return entries, err
+}
+
+// Close implements [lockdriver.LockDriver].
+func (d *Driver) Close() error {
+	if !d.owned {
+		return nil
+	}
+	return d.db.Close()
+}
