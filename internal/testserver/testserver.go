@@ -53,19 +53,32 @@ func Eventually(t T, what string, cond func() bool) {
 	}
 }
 
-// EachStore runs test in parallel subtests named file, mysql and memcache, each with the URL of
-// a store that nobody else uses. The package's TestMain must call Main.
+// StoreKinds are the stores that NewStore knows.
+var StoreKinds = []string{"file", "mysql", "memcache"}
+
+// NewStore returns the URL of an empty store that nobody else uses.
+// The package's TestMain must call Main.
+func NewStore(t T, kind string) string {
+	t.Helper()
+	switch kind {
+	case "file":
+		return "file://" + tempDir(t)
+	case "mysql":
+		return SharedMySQL(t).NewDatabase(t).URL()
+	case "memcache":
+		return Memcached(t).URL()
+	}
+	t.Fatalf("no store of kind %q; the kinds are %q", kind, StoreKinds)
+	return ""
+}
+
+// EachStore runs test in one parallel subtest per kind of store, each with a NewStore.
 func EachStore(t *testing.T, test func(t *testing.T, storeURL string)) {
 	t.Helper()
-	stores := map[string]func(t T) string{
-		"file":     func(t T) string { return "file://" + tempDir(t) },
-		"mysql":    func(t T) string { return SharedMySQL(t).NewDatabase(t).URL() },
-		"memcache": func(t T) string { return Memcached(t).URL() },
-	}
-	for name, newStore := range stores {
-		t.Run(name, func(t *testing.T) {
+	for _, kind := range StoreKinds {
+		t.Run(kind, func(t *testing.T) {
 			t.Parallel()
-			test(t, newStore(t))
+			test(t, NewStore(t, kind))
 		})
 	}
 }
