@@ -1,0 +1,131 @@
+package job
+
+import (
+	"os"
+	"slices"
+	"strconv"
+	"sync/atomic"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// A family is a command's process group, and all that descends from it.
+type family struct {
+	leader     int
+	leaderGone atomic.Bool
+	status     chan syscall.WaitStatus // the leader's
+	reaped     chan struct{}           // some orphan has ended
+	tether     tether
+
+	sole    bool           // every child of this process is the job's
+	tag     string         // else an orphan is known by this in its environment
+	known   map[int]uint64 // or by having been seen before: pid to start time
+	witness process        // what last showed that the job was not over
+}
+
+// A process is one line of the system's process table.
+type process struct {
+	pid, parent, group, session int
+	started                     uint64
+}
+
+var jobCount atomic.Int64
+
+func start(spec Spec, t *terminal) (f *family, err error) {
+	reaper.once.Do(startReaper)
+	f = &family{
+		status: make(chan syscall.WaitStatus, 1), reaped: make(chan struct{}, 1),
+		sole: spec.Signals != nil && !reaper.inherited,
+	}
+	attr := &syscall.ProcAttr{Env: spec.Env, Files: spec.Files[:], Sys: newProcessAttributes()}
+	if !f.sole {
+		f.tag = "RUNSINGLE_JOB=" + strconv.Itoa(os.Getpid()) + "." + strconv.FormatInt(jobCount.Add(1), 10)
+		attr.Env = SetEnv(attr.Env, f.tag)
+	}
+	t.prepare(attr.Sys)
+	if f.tether, err = newTether(); err != nil {
+		return nil, err
+	}
+	reaper.starting.RLock()
+	defer reaper.starting.RUnlock()
+	if f.leader, err = spec.Command.forkExec(attr); err != nil {
+		f.tether.close()
+		return nil, err
+	}
+	f.tether.tie(f.leader)
+	reaper.mu.Lock()
+	defer reaper.mu.Unlock()
+	reaper.families[f.leader] = f
+	nudge(reaper.born)
+	return f, nil
+}
+
+func (f *family) close() {
+	f.tether.close()
+	reaper.mu.Lock()
+	defer reaper.mu.Unlock()
+	if reaper.families[f.leader] == f {
+		delete(reaper.families, f.leader)
+	}
+}
+
+func (f *family) signalGroup(sig syscall.Signal) { _ = syscall.Kill(-f.leader, sig) }
+
+func (f *family) signalAll(signals ...syscall.Signal) {
+	members := f.members() // first: the signals will cut lines of descent
+	for _, sig := range signals {
+		f.signalGroup(sig)
+		for _, p := range members {
+			if p.group != f.leader {
+				_ = syscall.Kill(p.pid, sig)
+			}
+		}
+	}
+}
+
+// remains reports whether any of the job is alive. A daemon, which has a
+// session of its own, counts only if daemons is set.
+func (f *family) remains(daemons bool) bool {
+	groupLives := syscall.Kill(-f.leader, 0) != syscall.ESRCH
+	if !hasProcessTable() {
+		return groupLives
+	}
+	session, _ := unix.Getsid(0)
+	if !groupLives && !daemons && !mayHaveOrphanIn(session) {
+		return false
+	}
+	counts := func(p process) bool { return daemons || p.session == session }
+	if p, alive := readProcess(f.witness.pid); alive && p.started == f.witness.started && counts(p) {
+		return true
+	}
+	// One pass over the table can miss a process that forks and exits.
+	for range 2 {
+		members := f.members()
+		if i := slices.IndexFunc(members, counts); i >= 0 {
+			f.witness = members[i]
+			return true
+		}
+	}
+	return false
+}
+
+// members returns the job's live processes.
+func (f *family) members() (members []process) {
+	self, children := os.Getpid(), map[int][]process{}
+	for _, p := range processTable() {
+		started, seen := f.known[p.pid]
+		if p.group == f.leader || seen && started == p.started ||
+			p.parent == self && (f.sole || hasInEnvironment(p.pid, f.tag)) {
+			members = append(members, p)
+		} else {
+			children[p.parent] = append(children[p.parent], p)
+		}
+	}
+	f.known = map[int]uint64{}
+	for i := 0; i < len(members); i++ {
+		f.known[members[i].pid] = members[i].started
+		members = append(members, children[members[i].pid]...)
+	}
+	return members
+}
