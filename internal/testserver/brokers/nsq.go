@@ -1,0 +1,147 @@
+// Package brokers runs the real nsqd and nsqlookupd inside the calling process, on loopback.
+// It is apart from testserver so that only the tests that need NSQ link it.
+package brokers
+
+import (
+	"cmp"
+	"io"
+	"log"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/nsqio/nsq/nsqd"
+	"github.com/nsqio/nsq/nsqlookupd"
+
+	"github.com/runsingle/runsingle/internal/testserver"
+)
+
+// NSQDOptions changes nsqd's defaults. Zero fields keep them.
+type NSQDOptions struct {
+	Addr, HTTPAddr string // default: free loopback ports
+	MsgTimeout     time.Duration
+	MaxMsgTimeout  time.Duration
+	MaxReqTimeout  time.Duration
+	Lookupd        []*Lookupd
+}
+
+// An NSQD is an embedded nsqd.
+type NSQD struct {
+	embedded
+	Addr     string // TCP, for clients
+	HTTPAddr string
+}
+
+// StartNSQD starts an nsqd that ends with the test.
+func StartNSQD(t testserver.T, options NSQDOptions) *NSQD {
+	t.Helper()
+	dir, err := os.MkdirTemp("", "runsingle-nsqd-")
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+
+	n := &NSQD{Addr: orFree(t, options.Addr), HTTPAddr: orFree(t, options.HTTPAddr)}
+	n.begin(t, func() (daemon, error) {
+		o := nsqd.NewOptions()
+		o.Logger = log.New(io.Discard, "", 0)
+		o.DataPath = dir
+		o.TCPAddress, o.HTTPAddress, o.HTTPSAddress = n.Addr, n.HTTPAddr, ""
+		o.BroadcastAddress = "127.0.0.1"
+		o.MsgTimeout = cmp.Or(options.MsgTimeout, o.MsgTimeout)
+		o.MaxMsgTimeout = cmp.Or(options.MaxMsgTimeout, o.MaxMsgTimeout)
+		o.MaxReqTimeout = cmp.Or(options.MaxReqTimeout, o.MaxReqTimeout)
+		// By default a new channel's timers start up to 5 s late.
+		o.QueueScanRefreshInterval = 100 * time.Millisecond
+		for _, l := range options.Lookupd {
+			o.NSQLookupdTCPAddresses = append(o.NSQLookupdTCPAddresses, l.TCPAddr)
+		}
+		server, err := nsqd.New(o)
+		if err != nil {
+			return nil, err
+		}
+		return server, server.LoadMetadata()
+	})
+	return n
+}
+
+// A Lookupd is an embedded nsqlookupd. It forgets everything when stopped, and a running nsqd
+// takes up to 30 s to register again.
+type Lookupd struct {
+	embedded
+	Addr    string // HTTP, for clients
+	TCPAddr string // for nsqd
+}
+
+// StartLookupd starts an nsqlookupd that ends with the test.
+func StartLookupd(t testserver.T) *Lookupd {
+	t.Helper()
+	return StartLookupdAt(t, "")
+}
+
+// StartLookupdAt is StartLookupd on a given HTTP address.
+func StartLookupdAt(t testserver.T, addr string) *Lookupd {
+	t.Helper()
+	l := &Lookupd{Addr: orFree(t, addr), TCPAddr: testserver.FreeAddr(t)}
+	l.begin(t, func() (daemon, error) {
+		o := nsqlookupd.NewOptions()
+		o.Logger = log.New(io.Discard, "", 0)
+		o.TCPAddress, o.HTTPAddress, o.BroadcastAddress = l.TCPAddr, l.Addr, "127.0.0.1"
+		return nsqlookupd.New(o)
+	})
+	return l
+}
+
+func orFree(t testserver.T, addr string) string {
+	if addr == "" {
+		return testserver.FreeAddr(t)
+	}
+	return addr
+}
+
+type daemon interface {
+	Main() error
+	Exit()
+}
+
+// embedded starts and stops a daemon that is listening once it has been created.
+type embedded struct {
+	t       testserver.T
+	create  func() (daemon, error)
+	running daemon
+	main    sync.WaitGroup
+}
+
+func (e *embedded) begin(t testserver.T, create func() (daemon, error)) {
+	t.Helper()
+	e.t, e.create = t, create
+	t.Cleanup(e.Stop)
+	e.Start()
+}
+
+// Start starts a stopped server, on the same addresses and data.
+func (e *embedded) Start() {
+	e.t.Helper()
+	d, err := e.create()
+	if err != nil {
+		e.t.Fatalf("%v", err)
+	}
+	e.running = d
+	e.main.Go(func() { _ = d.Main() })
+}
+
+// Stop shuts the server down cleanly; nsqd saves its messages.
+func (e *embedded) Stop() {
+	if e.running != nil {
+		e.running.Exit()
+		e.main.Wait()
+		e.running = nil
+	}
+}
+
+// Restart is Stop, then Start.
+func (e *embedded) Restart() {
+	e.t.Helper()
+	e.Stop()
+	e.Start()
+}
