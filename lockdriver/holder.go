@@ -43,6 +43,8 @@ type Holder struct {
 	ExpiresIn time.Duration
 	// Revoked is set once [Revoke] has asked the holder to stop.
 	Revoked bool
+	// Died is set if the holder ran on this machine and is known to be gone.
+	Died bool
 }
 
 func (h Holder) String() string {
@@ -64,7 +66,7 @@ func (h Holder) String() string {
 func (e Entry) Holder() Holder {
 	c := parseClaim(e.Value)
 	h := Holder{
-		Name: e.Name, State: Held, Host: c.host, PID: c.pid, ID: c.id, Revoked: c.revoked,
+		Name: e.Name, State: Held, Host: c.host, PID: c.pid, ID: c.id, Revoked: c.revoked, Died: c.diedHere(),
 		Since: time.Unix(e.Start, 0), Age: duration(max(0, e.Now-e.Start)), ExpiresIn: duration(e.Start + e.TTL - e.Now),
 	}
 	switch {

@@ -58,6 +58,14 @@ func New(db *sql.DB, table string) (*Driver, error) {
 // Schema returns the statement that creates the driver's table.
 func (d *Driver) Schema() string { return strings.Replace(schema.Locks, "`locks`", d.table, 1) }
 
+// ExactNames returns the statement that makes an older table tell all names
+// apart. The driver never runs it.
+func (d *Driver) ExactNames() string {
+	_, columns, _ := strings.Cut(schema.Locks, "(\n")
+	column, _, _ := strings.Cut(columns, ",")
+	return "ALTER TABLE " + d.table + " MODIFY " + strings.Join(strings.Fields(column), " ") + ";"
+}
+
 // Load implements [lockdriver.LockDriver].
 func (d *Driver) Load(ctx context.Context, name string) (e lockdriver.Entry, found bool, err error) {
 	err = d.onRow(ctx, name, func(s session, key string) (err error) {

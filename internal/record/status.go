@@ -1,0 +1,106 @@
+package record
+
+import (
+	"context"
+	"strings"
+
+	"github.com/runsingle/runsingle/internal/mark"
+	"github.com/runsingle/runsingle/lockdriver"
+)
+
+// The states of a task's last run.
+const (
+	Never     = "never"
+	Running   = "running"
+	Abandoned = "abandoned"
+	Succeeded = "ok"
+	Failed    = "failed"
+)
+
+// A Status is a record as it stands at Now, on the store's clock.
+type Status struct {
+	Record
+	Task  string
+	State string
+	Now   int64
+}
+
+// Status reads the task's status without taking its lock.
+func (l *Log) Status(ctx context.Context) (s Status, err error) {
+	s.Task = l.task
+	for unheld := ""; ; unheld = s.id {
+		if s.Record, s.Now, err = l.Load(ctx); err != nil {
+			return s, err
+		}
+		// A run ends its record before it frees its lock. So one whose lock was
+		// gone, and that is unfinished on a second look, will never finish.
+		if s.State = s.state(); s.State != Running {
+			return s, nil
+		} else if s.id == unheld {
+			s.State = Abandoned
+			return s, nil
+		}
+		if holder, _, err := lockdriver.Inspect(ctx, l.driver, l.task); err != nil || s.heldBy(holder) {
+			return s, err
+		}
+	}
+}
+
+func (r Record) state() string {
+	switch {
+	case r.Start == 0:
+		return Never
+	case r.Exit == running:
+		return Running
+	case r.Exit == 0:
+		return Succeeded
+	}
+	return Failed
+}
+
+func (r Record) heldBy(h lockdriver.Holder) bool {
+	return h.ID == r.id && h.State != lockdriver.Stale && !h.Died
+}
+
+// All returns the status of every task that has a record, in any order.
+func All(ctx context.Context, driver lockdriver.LockDriver) ([]Status, error) {
+	entries, err := lockdriver.List(ctx, driver, "")
+	if err != nil {
+		return nil, err
+	}
+	tails, locks := map[string]string{}, map[string]lockdriver.Entry{}
+	for _, e := range entries {
+		if hash, tail, ok := split(e, tailKind); ok {
+			tails[hash] = tail
+		} else if !e.IsMark() {
+			locks[e.Name] = e
+		}
+	}
+	var all []Status
+	for _, e := range entries {
+		hash, head, ok := split(e, recordKind)
+		if !ok || e.Stale() {
+			continue
+		}
+		value, err := mark.Value(e)
+		if err != nil {
+			return nil, err
+		}
+		s := Status{Record: decode(value), Task: head + tails[hash], Now: e.Now}
+		if s.State = s.state(); s.State == Running && !s.heldBy(locks[s.Task].Holder()) {
+			// A list is not a snapshot, so look again in the right order.
+			if s, err = Of(driver, s.Task).Status(ctx); err != nil {
+				return nil, err
+			}
+		}
+		all = append(all, s)
+	}
+	return all, nil
+}
+
+func split(e lockdriver.Entry, kind string) (hash, text string, ok bool) {
+	if rest, ok := strings.CutPrefix(e.Name, mark.Prefix(kind)); ok {
+		return strings.Cut(rest, ":")
+	}
+	return "", "", false
+}

@@ -1,0 +1,99 @@
+package record
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/runsingle/runsingle/internal/mark"
+	"github.com/runsingle/runsingle/lockdriver"
+)
+
+// Each spent window is a mark of its own, holding the id of the run that spent
+// it. A host with a wrong clock thus spends other windows and blocks nobody.
+const (
+	windowKind = "once"
+	failed     = "failed"
+	// How far a host's clock can be behind without repeating a window.
+	maxSkew = time.Hour
+)
+
+// A Window is a span of time in which a task runs once.
+type Window struct {
+	key  string
+	keep time.Duration
+}
+
+func (w *Window) String() string { return w.key }
+
+// Every returns the window of the given length, counted from the Unix epoch,
+// that holds t.
+func Every(length time.Duration, t time.Time) *Window {
+	ms := t.UnixMilli()
+	return span(ms-ms%length.Milliseconds(), length)
+}
+
+// Hour returns the hour of t's local clock. When the clock is set back, the
+// repeated hour is a window of its own.
+func Hour(t time.Time) *Window {
+	return span((t.Unix()-int64(t.Minute()*60+t.Second()))*1000, time.Hour)
+}
+
+// Day returns t's local date, however many hours that has. Its mark lasts
+// until the date has ended in every time zone.
+func Day(t time.Time) *Window { return &Window{t.Format(time.DateOnly), 2*25*time.Hour + maxSkew} }
+
+func span(startMilli int64, length time.Duration) *Window {
+	return &Window{fmt.Sprintf("%d+%d", startMilli, length.Milliseconds()), 2*length + maxSkew}
+}
+
+func (l *Log) windowPrefix() string { return mark.Name(windowKind, l.task) + ":" }
+
+func (l *Log) windowMark(w *Window) *mark.Mark {
+	if l.window == nil {
+		l.window = mark.At(l.driver, l.windowPrefix()+w.key)
+	}
+	return l.window
+}
+
+// Spent reports whether w has had its run. With retryFailed, a run that failed
+// or is unfinished does not count; under the lock, unfinished means abandoned.
+func (l *Log) Spent(ctx context.Context, w *Window, retryFailed bool) (bool, error) {
+	id, err := l.windowMark(w).Load(ctx)
+	if id == "" || !retryFailed || id == failed {
+		return id != "" && !retryFailed, err
+	}
+	last, _, err := l.Load(ctx)
+	if err != nil || last.id == id {
+		return err == nil && last.Exit == 0, err
+	}
+	// A later run has begun, and may have marked this one failed meanwhile.
+	id, err = l.window.Load(ctx)
+	return id != "" && id != failed, err
+}
+
+// settleWindow moves the news of a failure from the record, which is about to
+// be overwritten, to its window. So a run that succeeds writes its window once.
+func (l *Log) settleWindow(ctx context.Context) error {
+	last := l.last
+	if last.Exit == 0 || last.window == none {
+		return nil
+	}
+	m := mark.At(l.driver, l.windowPrefix()+last.window)
+	if id, err := m.Load(ctx); id != last.id {
+		return err
+	}
+	return m.Set(ctx, failed, m.Left())
+}
+
+// Sweep removes the task's expired windows, about once an hour.
+func (l *Log) Sweep(ctx context.Context) error {
+	if !l.sweep {
+		return nil
+	}
+	if _, err := lockdriver.Sweep(ctx, l.driver, l.windowPrefix()); !errors.Is(err, errors.ErrUnsupported) {
+		return err
+	}
+	return nil
+}
