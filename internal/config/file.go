@@ -1,0 +1,167 @@
+// Package config reads configuration files, in Foreman's INI dialect.
+package config
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"gopkg.in/gcfg.v1"
+	"gopkg.in/gcfg.v1/types"
+)
+
+const maxSize = 4 << 20
+
+// A File is one configuration file as written.
+type File struct {
+	Common  Common
+	Default Topic `gcfg:"default-topic"`
+	// Each topic starts as a copy of Default.
+	Topic map[string]*Topic
+}
+
+// Common is the [common] section.
+type Common struct {
+	Store    Value
+	Record   Switch
+	ClientID Value `gcfg:"client-id"`
+	Listen   Value
+	Channel  Value
+	Servers  Value
+	NSQD     Value
+	AMQP     Value
+}
+
+// Topic is a [topic "NAME"] or the [default-topic] section.
+type Topic struct {
+	Servers    Value
+	NSQD       Value
+	Channel    Value
+	AMQP       Value
+	Exchange   Value
+	Queue      Value
+	RoutingKey Value  `gcfg:"routing-key"`
+	PerHost    Switch `gcfg:"per-host"`
+
+	Workdir      Value
+	Env          []string
+	Cmd          Value
+	NotifyStart  Value `gcfg:"notify-start"`
+	NotifyFinish Value `gcfg:"notify-finish"`
+	NotifyFault  Value `gcfg:"notify-fault"`
+
+	TaskName  Value `gcfg:"task-name"`
+	Timeout   Value
+	Lease     Value
+	Grace     Value
+	OnTimeout Value `gcfg:"on-timeout"`
+
+	Concurrency Value
+	MaxAttempts Value `gcfg:"max-attempts"`
+	RetryDelay  Value `gcfg:"retry-delay"`
+	FailedTopic Value `gcfg:"failed-topic"`
+
+	Seed        []string
+	RepeatAfter Value `gcfg:"repeat-after"`
+}
+
+// A Value is a setting that tells "set to nothing" from "not set".
+type Value struct {
+	Text string
+	Set  bool
+}
+
+// Text returns a Value that is set.
+func Text(text string) Value { return Value{text, true} }
+
+// UnmarshalText implements [encoding.TextUnmarshaler].
+func (v *Value) UnmarshalText(text []byte) error {
+	*v = Text(string(text))
+	return nil
+}
+
+// A Switch is a boolean setting that tells false from "not set".
+type Switch struct{ On, Set bool }
+
+// UnmarshalText implements [encoding.TextUnmarshaler].
+func (s *Switch) UnmarshalText(text []byte) (err error) {
+	s.Set = true
+	if s.On, err = types.ParseBool(string(text)); err != nil {
+		return errors.New("write true or false")
+	}
+	return nil
+}
+
+// Read reads the file at path. Errors are one line, and quote no value.
+func Read(path string) (*File, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("config file: %w; name a file that this user can read", err)
+	}
+	defer f.Close()
+	text, err := io.ReadAll(io.LimitReader(f, maxSize+1))
+	if err != nil {
+		return nil, fmt.Errorf("config file: %w; name a file that this user can read", err)
+	}
+	if len(text) > maxSize {
+		return nil, fmt.Errorf("%s: larger than 4 MiB; check that it is the config file", path)
+	}
+	file, err := parse(string(bytes.TrimPrefix(text, []byte("\ufeff"))))
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return file, nil
+}
+
+func parse(text string) (*File, error) {
+	lines := strings.Split(strings.ReplaceAll(text, "\r\n", "\n"), "\n")
+	for i, line := range lines {
+		// The dialect drops bare double quotes, which no JSON survives.
+		key, value, _ := strings.Cut(line, "=")
+		if seed := leadingObject(value); seed != "" && strings.EqualFold(strings.TrimSpace(key), "seed") {
+			lines[i] = strings.Replace(line, seed, `"`+strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(seed)+`"`, 1)
+		}
+	}
+	var file File
+	if err := gcfg.ReadStringInto(&file, strings.Join(lines, "\n")); err != nil {
+		return nil, explain(err, lines)
+	}
+	return &file, nil
+}
+
+func leadingObject(text string) string {
+	var object json.RawMessage
+	if !strings.HasPrefix(strings.TrimSpace(text), "{") || json.NewDecoder(strings.NewReader(text)).Decode(&object) != nil {
+		return ""
+	}
+	return string(object)
+}
+
+// explain rewords gcfg's errors, which have no exported types.
+func explain(err error, lines []string) error {
+	text := err.Error()
+	if _, where, unknown := strings.Cut(text, "can't store data at "); unknown {
+		where, _, _ = strings.Cut(where, "\n")
+		if section, key, isKey := strings.Cut(where, ", variable "); isKey {
+			return fmt.Errorf("unknown key %s in %s; correct or remove it (man runsingle lists the keys)", key, section)
+		}
+		return fmt.Errorf(`unknown %s; use [common], [default-topic] or [topic "NAME"]`, where)
+	}
+	var number, column int
+	if n, _ := fmt.Sscanf(text, "%d:%d:", &number, &column); n < 2 || number < 1 || number > len(lines) {
+		return err
+	}
+	_, cause, _ := strings.Cut(text, " ")
+	key, _, _ := strings.Cut(strings.TrimSpace(lines[number-1]), "=")
+	switch key = strings.TrimSpace(key); {
+	case strings.Contains(cause, "'_'") && !strings.ContainsAny(key, " :"):
+		return fmt.Errorf("line %d: unknown key %q; keys are written with hyphens, as in %q", number, key, strings.ReplaceAll(key, "_", "-"))
+	case strings.Contains(cause, "UTF-8"), strings.Contains(cause, "NUL"):
+		return fmt.Errorf("line %d: not UTF-8 text; save the file as UTF-8", number)
+	}
+	return fmt.Errorf(`line %d: %s; write KEY = VALUE under a section such as [common], in double quotes if the value holds ; # or \\`, number, cause)
+}

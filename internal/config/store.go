@@ -1,0 +1,83 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+)
+
+// SystemPath is the config file that every command falls back on.
+const SystemPath = "/etc/runsingle.conf"
+
+// Sources are the places that settings come from, strongest first.
+type Sources struct {
+	StoreFlag  Value
+	ConfigFlag Value
+	// DefaultPath is read if no config file is named. It may be empty.
+	DefaultPath string
+	SystemPath  string
+}
+
+// Settings are what every command needs.
+type Settings struct {
+	// Store is empty if none is named anywhere. StoreFrom says where it is.
+	Store, StoreFrom string
+	Record           bool
+	// File is the config file at Path: the one named, or else the system's.
+	File *File
+	Path string
+}
+
+func fromEnv(name string) Value {
+	text, set := os.LookupEnv(name)
+	return Value{text, set}
+}
+
+// Load finds the store and the config file. A source that is there but empty
+// or unreadable is an error, since going on could split a lock in two.
+func Load(from Sources) (Settings, error) {
+	s := Settings{File: &File{}}
+	path := from.ConfigFlag
+	if !path.Set {
+		path = fromEnv("RUNSINGLE_CONFIG")
+	}
+	if path.Set && path.Text == "" {
+		return s, errors.New("--config or RUNSINGLE_CONFIG is empty; name a file, or leave it out")
+	}
+	if s.Path = cmp.Or(path.Text, from.DefaultPath); s.Path != "" {
+		var err error
+		if s.File, err = Read(s.Path); err != nil {
+			return s, err
+		}
+	}
+	named := s.File.Common
+	system, systemErr := Read(from.SystemPath)
+	if systemErr != nil {
+		system = &File{}
+	} else if s.Path == "" {
+		s.File, s.Path = system, from.SystemPath
+	}
+	s.Record = cmp.Or(named.Record, system.Common.Record).On
+	for _, source := range []struct {
+		name  string
+		store Value
+	}{
+		{"--store", from.StoreFlag}, {"RUNSINGLE_STORE", fromEnv("RUNSINGLE_STORE")},
+		{"store in " + s.Path, named.Store}, {"store in " + from.SystemPath, system.Common.Store},
+	} {
+		if source.store.Set && source.store.Text == "" {
+			return s, fmt.Errorf("%s is empty; give mysql://USER:PASSWORD@HOST/DATABASE, or file for a lock on this host only", source.name)
+		}
+		if source.store.Set {
+			s.Store, s.StoreFrom = source.store.Text, source.name
+			break
+		}
+	}
+	// A user with a store of their own need not be able to read the system's.
+	if systemErr != nil && !errors.Is(systemErr, fs.ErrNotExist) && (s.Store == "" || !errors.Is(systemErr, fs.ErrPermission)) {
+		return s, systemErr
+	}
+	return s, nil
+}
