@@ -17,6 +17,7 @@ type family struct {
 	status     chan syscall.WaitStatus // the leader's
 	reaped     chan struct{}           // some orphan has ended
 	tether     tether
+	groupGone  bool // its number may now be a stranger's
 
 	sole    bool           // every child of this process is the job's
 	tag     string         // else an orphan is known by this in its environment
@@ -70,14 +71,18 @@ func (f *family) close() {
 	}
 }
 
-func (f *family) signalGroup(sig syscall.Signal) { _ = syscall.Kill(-f.leader, sig) }
+func (f *family) signalGroup(sig syscall.Signal) {
+	f.groupGone = f.groupGone || syscall.Kill(-f.leader, sig) == syscall.ESRCH && f.leaderGone.Load()
+}
+
+func (f *family) inGroup(p process) bool { return p.group == f.leader && !f.groupGone }
 
 func (f *family) signalAll(signals ...syscall.Signal) {
 	members := f.members() // first: the signals will cut lines of descent
 	for _, sig := range signals {
 		f.signalGroup(sig)
 		for _, p := range members {
-			if p.group != f.leader {
+			if !f.inGroup(p) {
 				_ = syscall.Kill(p.pid, sig)
 			}
 		}
@@ -87,12 +92,12 @@ func (f *family) signalAll(signals ...syscall.Signal) {
 // remains reports whether any of the job is alive. A daemon, which has a
 // session of its own, counts only if daemons is set.
 func (f *family) remains(daemons bool) bool {
-	groupLives := syscall.Kill(-f.leader, 0) != syscall.ESRCH
+	f.signalGroup(0)
 	if !hasProcessTable() {
-		return groupLives
+		return !f.groupGone
 	}
 	session, _ := unix.Getsid(0)
-	if !groupLives && !daemons && !mayHaveOrphanIn(session) {
+	if f.groupGone && !daemons && !mayHaveOrphanIn(session) {
 		return false
 	}
 	counts := func(p process) bool { return daemons || p.session == session }
@@ -115,7 +120,7 @@ func (f *family) members() (members []process) {
 	self, children := os.Getpid(), map[int][]process{}
 	for _, p := range processTable() {
 		started, seen := f.known[p.pid]
-		if p.group == f.leader || seen && started == p.started ||
+		if f.inGroup(p) || seen && started == p.started ||
 			p.parent == self && (f.sole || hasInEnvironment(p.pid, f.tag)) {
 			members = append(members, p)
 		} else {

@@ -163,6 +163,7 @@ func (r *run) supervise(ctx, held context.Context) {
 		case stopping:
 			poll = time.After(min(pause, stoppingPoll))
 		case r.exited:
+			r.terminal.commandEnded()
 			poll = time.After(pause)
 		}
 	}
@@ -170,7 +171,7 @@ func (r *run) supervise(ctx, held context.Context) {
 
 func (r *run) changed(status syscall.WaitStatus) {
 	if status.Stopped() {
-		r.terminal.jobStopped(r.family.leader, status.StopSignal())
+		r.terminal.jobStopped(r.family, status.StopSignal())
 		return
 	}
 	r.exited, r.result.Status = true, status.ExitStatus()
@@ -194,12 +195,18 @@ func (r *run) pass(sig syscall.Signal) {
 	case syscall.SIGTERM:
 		r.stop(errSignalled)
 	case syscall.SIGCONT:
-		r.terminal.resume(r.family.leader)
+		r.terminal.resume(r.family)
 	case syscall.SIGTSTP:
-		r.terminal.suspend(r.family.leader)
+		r.terminal.suspend(r.family)
+		if r.exited { // so nothing will report that it has stopped
+			r.terminal.jobStopped(r.family, sig)
+		}
 	case syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT:
 		r.interrupted = sig
-		fallthrough
+		r.family.signalGroup(sig)
+		if r.exited { // as in changed, what is left would ignore it
+			r.stop(errSignalled)
+		}
 	default:
 		r.family.signalGroup(sig)
 	}

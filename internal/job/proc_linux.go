@@ -62,7 +62,8 @@ func mayHaveOrphanIn(session int) bool {
 	children, err := os.ReadFile("/proc/self/task/" + strconv.Itoa(os.Getpid()) + "/children")
 	for child := range strings.FieldsSeq(string(children)) {
 		pid, _ := strconv.Atoi(child)
-		if its, err := unix.Getsid(pid); err == nil && its == session && !isCommand(pid) {
+		// A child that has ended meanwhile may have left an orphan that is not listed.
+		if its, err := unix.Getsid(pid); err != nil || its == session && !isCommand(pid) {
 			return true
 		}
 	}

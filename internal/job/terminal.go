@@ -67,6 +67,15 @@ func (t *terminal) takeBack() {
 	}
 }
 
+// commandEnded lets the keys reach this process again: what is left of the job
+// is in the background, and would swallow them.
+func (t *terminal) commandEnded() {
+	if t != nil {
+		t.wanted = false
+		t.takeBack()
+	}
+}
+
 func (t *terminal) close() {
 	if t != nil {
 		t.takeBack()
@@ -75,21 +84,21 @@ func (t *terminal) close() {
 	}
 }
 
-func (t *terminal) suspend(job int) {
+func (t *terminal) suspend(job *family) {
 	t.suspended = true
-	_ = syscall.Kill(-job, syscall.SIGTSTP)
+	job.signalGroup(syscall.SIGTSTP)
 }
 
-func (t *terminal) resume(job int) {
+func (t *terminal) resume(job *family) {
 	if t.wanted && t.ours() {
 		t.lent = true
-		t.give(job)
+		t.give(job.leader)
 	}
-	_ = syscall.Kill(-job, syscall.SIGCONT)
+	job.signalGroup(syscall.SIGCONT)
 }
 
 // jobStopped stops this process too, since that is what the shell watches.
-func (t *terminal) jobStopped(job int, sig syscall.Signal) {
+func (t *terminal) jobStopped(job *family, sig syscall.Signal) {
 	if t == nil {
 		return
 	}
