@@ -67,7 +67,7 @@ func (p *Proxy) Delay(d time.Duration) { p.locked(func() { p.faults.delay = d })
 func (p *Proxy) LoseReplies() { p.locked(func() { p.faults.loseReplies = true }) }
 
 // LoseReplyTo passes the next request that contains text, and closes its connection in place of
-// the reply. It acts once.
+// the reply. It acts once; an empty text means the very next request.
 func (p *Proxy) LoseReplyTo(text string) { p.locked(func() { p.faults.loseReplyTo = []byte(text) }) }
 
 // Heal ends all faults.
