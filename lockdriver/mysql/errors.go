@@ -31,6 +31,7 @@ const (
 	errBadString          = 1366
 	errTooLong            = 1406
 	errLoginDeniedNoHint  = 1698
+	errCannotConvert      = 3854 // MySQL only
 	errConversion         = 3988 // MySQL only
 )
 
@@ -56,8 +57,10 @@ func (d *Driver) explain(err error) error {
 	case errors.Is(err, context.DeadlineExceeded):
 		err = fmt.Errorf("no answer (%w)", err)
 	}
-	remedy := "check the address and that the server is up"
+	remedy := "see the server's log"
 	switch code(err) {
+	case 0:
+		remedy = "check the address and that the server is up"
 	case errLoginDenied, errLoginDeniedNoHint, errHostDenied:
 		return refused("check the user and password")
 	case errDatabaseDenied, errNoDatabase, errNoDatabaseChosen:

@@ -20,7 +20,7 @@ func (d *Driver) onRow(ctx context.Context, name string, fn func(s session, key 
 	return d.run(ctx, func(s session) error {
 		err := fn(s, name)
 		switch code(err) {
-		case errBadString, errCollationMix, errConversion:
+		case errBadString, errCollationMix, errCannotConvert, errConversion:
 			return fn(s, escape(name))
 		}
 		return err

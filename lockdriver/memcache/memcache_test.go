@@ -1,0 +1,64 @@
+package memcache_test
+
+import (
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/runsingle/runsingle/internal/testserver"
+	"github.com/runsingle/runsingle/lockdriver"
+	"github.com/runsingle/runsingle/lockdriver/drivertest"
+	"github.com/runsingle/runsingle/lockdriver/memcache"
+)
+
+func open(t *testing.T, url string) *memcache.Driver {
+	d, err := memcache.Open(url)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = d.Close() })
+	return d
+}
+
+func TestContract(t *testing.T) {
+	url := testserver.Memcached(t).URL()
+	if err := drivertest.Check(t.Context(), func() (lockdriver.LockDriver, error) { return memcache.Open(url) }); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestServerWithoutCASIsRefused(t *testing.T) {
+	d := open(t, testserver.Memcached(t, "-C").URL())
+	_, err := lockdriver.Get(t.Context(), d, "job", lockdriver.Options{Timeout: time.Hour})
+	if !errors.Is(err, lockdriver.ErrUnavailable) || !strings.Contains(err.Error(), "without -C") {
+		t.Fatal(err)
+	}
+}
+
+// Both locks are the first item of their server, so have the same CAS number.
+func TestOldHolderSparesNewOneAfterARestart(t *testing.T) {
+	server := testserver.Memcached(t)
+	opts := lockdriver.Options{Timeout: time.Hour}
+	old, err := lockdriver.Get(t.Context(), open(t, server.URL()), "job", opts)
+	if err != nil {
+		t.Fatal(err)
+	}
+	server.Restart()
+	next, err := lockdriver.Get(t.Context(), open(t, server.URL()), "job", opts)
+	if err != nil {
+		t.Fatal(err)
+	}
+	_ = lockdriver.Release(old)
+	if err := lockdriver.Release(next); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestBadURLs(t *testing.T) {
+	for _, url := range []string{"memcache://", "memcache://a:1,b:2", "memcache://a,b", "memcache://u:secret@a", "memcache://a?x=1"} {
+		if _, err := memcache.Open(url); err == nil || strings.Contains(err.Error(), "secret") {
+			t.Errorf("%s: %v", url, err)
+		}
+	}
+}
