@@ -1,0 +1,142 @@
+// Package amqp is the [queue.Broker] for RabbitMQ 3.10 and later.
+//
+// It keeps its own reconnect loop: the client library's recovery restarts
+// delivery tags, so that a late acknowledgement can settle the wrong message.
+package amqp
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	amqp091 "github.com/rabbitmq/amqp091-go"
+
+	"github.com/runsingle/runsingle/queue"
+	"github.com/runsingle/runsingle/queue/internal/adapter"
+)
+
+// hostPlaceholder marks where Host goes in a queue's name or a routing key.
+const hostPlaceholder = "{host}"
+
+// Config describes one topic and where to find it. It needs a URL and a Topic.
+type Config struct {
+	// URL is amqp://user:password@host:port/vhost, or the same with amqps.
+	URL   string
+	Topic string
+	// Host gives a host its own queue and routing key. It replaces "{host}" in
+	// Queue and RoutingKey, and is otherwise appended after a dot.
+	Host string
+
+	// Exchange is an existing exchange to publish to. It is never declared.
+	Exchange string
+	// Queue is an existing queue to consume. It is never declared or bound.
+	// Without it, a queue named after Topic is declared and bound.
+	Queue string
+	// RoutingKey defaults to the queue's name.
+	RoutingKey string
+
+	// ClientID labels the connections in RabbitMQ's listings.
+	ClientID string
+	// Logger is told of outages. It defaults to [slog.Default].
+	Logger *slog.Logger
+}
+
+// A Broker is a [queue.Broker] for one RabbitMQ queue.
+type Broker struct {
+	route     queue.Route
+	server    server
+	topology  topology
+	publisher *publisher
+	log       *slog.Logger
+
+	consumer    atomic.Pointer[consumer]
+	silentRungs sync.Map // a rung's delay to when it failed to confirm
+}
+
+var _ queue.Broker = (*Broker)(nil)
+
+// New checks cfg. It does not connect.
+func New(cfg Config) (*Broker, error) {
+	uri, err := parseURL(cfg.URL)
+	if err != nil {
+		return nil, err
+	}
+	topology, err := newTopology(cfg)
+	if err != nil {
+		return nil, err
+	}
+	log := adapter.Logger(cfg.Logger, cfg.Topic)
+	server := server{
+		url:      cfg.URL,
+		addr:     net.JoinHostPort(uri.Host, strconv.Itoa(uri.Port)),
+		clientID: cmp.Or(cfg.ClientID, "runsingle"),
+	}
+	vhost := strings.NewReplacer("%", "%25", "/", "%2F").Replace(uri.Vhost)
+	return &Broker{
+		route:     queue.Route{Topic: cfg.Topic, Group: "amqp/" + vhost + "/" + topology.queue},
+		server:    server,
+		topology:  topology,
+		publisher: newPublisher(server, log),
+		log:       log,
+	}, nil
+}
+
+// Route implements [queue.Broker].
+func (b *Broker) Route() queue.Route { return b.route }
+
+// CheckTopic returns an error unless Shelve can keep messages on the topic.
+func CheckTopic(name string) error { return checkQueueName("topic", name) }
+
+// parseURL never quotes the URL or the parser's error, which would show the
+// password.
+func parseURL(raw string) (amqp091.URI, error) {
+	uri, err := amqp091.ParseURI(raw)
+	_, rest, _ := strings.Cut(raw, "://")
+	// An unescaped delimiter turns part of a password into host and vhost.
+	end := strings.IndexAny(rest, "/?#")
+	if err != nil || rest == "" || end >= 0 && strings.Contains(rest[end:], "@") {
+		return uri, errors.New("amqp URL is not valid: write amqp://user:password@host:5672/vhost or amqps://..., and percent-encode special characters")
+	}
+	return uri, nil
+}
+
+func newTopology(cfg Config) (topology, error) {
+	switch {
+	case cfg.Topic == "":
+		return topology{}, errors.New("topic is empty: name one")
+	case cfg.Queue != "" && cfg.RoutingKey != "" && cfg.Exchange == "":
+		return topology{}, errors.New("routing-key has no effect on an existing queue without its exchange: set exchange, or remove routing-key")
+	case cfg.Host == "" && strings.Contains(cfg.Queue+" "+cfg.RoutingKey, hostPlaceholder):
+		return topology{}, errors.New("queue or routing-key has " + hostPlaceholder + " but there is no host: set per-host")
+	}
+	t := topology{
+		queue:        perHost(cmp.Or(cfg.Queue, cfg.Topic), cfg.Host),
+		exchange:     cfg.Exchange,
+		ownsQueue:    cfg.Queue == "",
+		ownsExchange: cfg.Queue == "" && cfg.Exchange == "",
+	}
+	t.routingKey = perHost(cmp.Or(cfg.RoutingKey, cfg.Queue, cfg.Topic), cfg.Host)
+	if t.ownsExchange {
+		t.exchange = ownExchange
+	}
+	if max(len(t.exchange), len(t.routingKey)) > maxName {
+		return topology{}, fmt.Errorf("exchange or routing-key is too long: use at most %d bytes", maxName)
+	}
+	if t.ownsQueue {
+		return t, checkQueueName("topic", t.queue)
+	}
+	return t, checkQueueName("queue", t.queue)
+}
+
+func perHost(name, host string) string {
+	if host == "" || strings.Contains(name, hostPlaceholder) {
+		return strings.ReplaceAll(name, hostPlaceholder, host)
+	}
+	return name + "." + host
+}

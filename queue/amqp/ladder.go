@@ -1,0 +1,98 @@
+package amqp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	amqp091 "github.com/rabbitmq/amqp091-go"
+)
+
+const (
+	// A queue expires messages only at its head, so each holds one delay, a
+	// power of two. A message reaches any other by passing through several.
+	shortestRung = time.Millisecond << 6
+	longestRung  = time.Millisecond << 26 // 18.6 hours
+
+	// RabbitMQ takes up to a second to record a new quorum queue. If it is
+	// killed meanwhile, the queue comes back empty and never confirms again.
+	// So a new rung is left to settle, and a silent one is stepped over.
+	settleTime = 1200 * time.Millisecond
+	avoidTime  = time.Hour
+)
+
+// publishAt sends messages toward our queue, to arrive by about due. The
+// consumer sends on those that come early.
+func (b *Broker) publishAt(ctx context.Context, due time.Time, messages ...amqp091.Publishing) error {
+	for try := 1; ; try++ {
+		wait := time.Until(due)
+		if wait <= 0 {
+			return b.publisher.publish(ctx, b.topology.direct(), messages...)
+		}
+		ttl := b.usableRung(wait)
+		err := b.publisher.publish(ctx, b.topology.delayed(ttl), messages...)
+		if !errors.Is(err, errUnconfirmed) || try == publishTries {
+			return err
+		}
+		b.silentRungs.Store(ttl, time.Now())
+		b.log.Warn("avoiding a delay queue; if a crash has broken it, delete it", "error", err)
+	}
+}
+
+// usableRung prefers a shorter rung to a longer one, which would be late.
+func (b *Broker) usableRung(wait time.Duration) time.Duration {
+	silent := func(ttl time.Duration) bool {
+		since, ok := b.silentRungs.Load(ttl)
+		return ok && time.Since(since.(time.Time)) < avoidTime
+	}
+	ttl := rung(wait)
+	for silent(ttl) && ttl > shortestRung {
+		ttl /= 2
+	}
+	for silent(ttl) && ttl < longestRung {
+		ttl *= 2
+	}
+	return ttl
+}
+
+// rung returns the longest delay of the ladder that passes wait by less than
+// the shortest.
+func rung(wait time.Duration) time.Duration {
+	ttl := longestRung
+	for ttl-shortestRung >= wait && ttl > shortestRung {
+		ttl /= 2
+	}
+	return ttl
+}
+
+func delayQueueName(queue string, ttl time.Duration) string {
+	return fmt.Sprintf("%s.delay.%dms", queue, ttl.Milliseconds())
+}
+
+// delayed leads to our queue after ttl.
+func (t topology) delayed(ttl time.Duration) target {
+	name := delayQueueName(t.queue, ttl)
+	return target{"", name, func(conn *amqp091.Connection) error {
+		if err := t.declare(conn); err != nil {
+			return err
+		}
+		isNew := isNotFound(findQueue(conn, name))
+		// Only these settings keep a message until its next queue has it.
+		err := createQueue(conn, name, amqp091.Table{
+			"x-queue-type":              "quorum",
+			"x-message-ttl":             ttl.Milliseconds(),
+			"x-dead-letter-exchange":    "",
+			"x-dead-letter-routing-key": t.queue,
+			"x-dead-letter-strategy":    "at-least-once",
+			"x-overflow":                "reject-publish",
+		})
+		if err == nil && isNew {
+			select {
+			case <-time.After(settleTime):
+			case <-conn.NotifyClose(make(chan *amqp091.Error, 1)):
+			}
+		}
+		return err
+	}}
+}

@@ -1,0 +1,149 @@
+package amqp_test
+
+import (
+	"crypto/x509"
+	"encoding/pem"
+	"fmt"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/runsingle/runsingle/internal/testserver"
+	"github.com/runsingle/runsingle/queue/amqp"
+	"github.com/runsingle/runsingle/queue/internal/probe"
+)
+
+func TestDeletedQueuesAreDeclaredAgain(t *testing.T) {
+	t.Parallel()
+	other, b := newOutsider(t), open(t, amqp.Config{})
+	topic := b.Route().Topic
+	probe.Publish(t, b, 0, "deleted")
+	other.delete(topic)
+	probe.Publish(t, b, 0, "job")
+
+	c := probe.Consume(t, b, 1)
+	h := c.Expect("job")
+	other.delete(topic)
+	if h.Reclaimed() {
+		t.Error("a message that has no copy counts as reclaimed")
+	}
+	for range 2 {
+		h.Again(time.Millisecond)
+		h = c.Expect("job")
+		probe.Must(t, b.Shelve(t.Context(), topic+".failed", h.Body))
+		other.take(topic + ".failed")
+		other.delete(topic + ".failed")
+		other.delete(topic + ".delay.64ms")
+	}
+	h.Ack()
+}
+
+// TestPrivateNode takes turns on one node, since each is slow to start.
+func TestPrivateNode(t *testing.T) {
+	t.Parallel()
+	certFile, keyFile := loopbackCertificate(t)
+	tlsAddr := testserver.FreeAddr(t)
+	node := testserver.RabbitMQ(t, testserver.RabbitOptions{Config: fmt.Sprintf(
+		"listeners.ssl.1 = %s\nssl_options.certfile = %s\nssl_options.keyfile = %s", tlsAddr, certFile, keyFile)})
+
+	t.Run("TLS", func(t *testing.T) { testTLS(t, tlsAddr, certFile) })
+	t.Run("silent delay queue", func(t *testing.T) { testSilentDelayQueue(t, node) })
+	testRestarts(t, node) // not a subtest: the node reports failures to this t
+}
+
+func testRestarts(t *testing.T, node *testserver.Rabbit) {
+	b := open(t, amqp.Config{URL: node.URL()})
+	probe.Publish(t, b, 0, "running")
+	c := probe.Consume(t, b, 1)
+	running := c.Next()
+	probe.Publish(t, b, 2*time.Second, "delayed")
+
+	node.Kill()
+	late := open(t, amqp.Config{URL: node.URL()})
+	onLate := probe.Consume(t, late, 1)
+	probe.AwaitUnhealthy(t, late, "refused")
+	probe.AwaitUnhealthy(t, b, node.Addr)
+	probe.WantError(t, b.Publish(t.Context(), 0, []byte("job")), node.Addr)
+	testserver.Eventually(t, "the delivery to be reclaimed", running.Reclaimed)
+	running.Ack()
+
+	node.Start()
+	h := c.Expect("running")
+	if !h.Repeat || h.Key != running.Key {
+		t.Errorf("%+v came back as %+v", running.Delivery, h.Delivery)
+	}
+	h.Ack()
+	c.Expect("delayed").Ack()
+
+	node.Restart()
+	probe.Publish(t, late, 0, "after")
+	onLate.Expect("after")
+}
+
+func testSilentDelayQueue(t *testing.T, node *testserver.Rabbit) {
+	var log probe.Log
+	b := open(t, amqp.Config{URL: node.URL(), Topic: "jobs", Logger: log.Logger()})
+	probe.Publish(t, b, time.Hour, "first")
+	node.Ctl(t, "eval", "sys:suspend('%2F_jobs.delay.2097152ms').")
+	probe.Publish(t, b, time.Hour, "second", "third")
+	probe.Publish(t, b, time.Hour, "fourth")
+	node.Ctl(t, "eval", "sys:resume('%2F_jobs.delay.2097152ms').")
+	if log.Count("jobs.delay.2097152ms") != 1 {
+		t.Error("the silent queue was not named once")
+	}
+	testserver.Eventually(t, "the next rung to hold the messages", func() bool {
+		return strings.Contains(node.Ctl(t, "list_queues", "name", "messages"), "jobs.delay.1048576ms\t3\n")
+	})
+}
+
+func TestJobOutlastsConsumerTimeout(t *testing.T) {
+	t.Parallel()
+	node := testserver.RabbitMQ(t, testserver.RabbitOptions{ConsumerTimeout: 3 * time.Second})
+	var log probe.Log
+	b := open(t, amqp.Config{URL: node.URL(), Logger: log.Logger()})
+	probe.Publish(t, b, 0, "slow")
+	c := probe.Consume(t, b, 1)
+	first := c.Next()
+	testserver.Eventually(t, "the channel to time out", func() bool { return log.Count("timed out") > 0 })
+	probe.AwaitHealthy(t, b)
+	c.ExpectNothing()
+	if !first.Reclaimed() {
+		t.Error("a message on a closed channel does not count as reclaimed")
+	}
+	// On the new channel, this verdict's tag belongs to the copy.
+	first.Ack()
+	second := c.Expect("slow")
+	if !second.Repeat || second.Key != first.CopyKey {
+		t.Errorf("%+v came back as %+v", first.Delivery, second.Delivery)
+	}
+	second.Again(0)
+	c.Expect("slow")
+}
+
+func testTLS(t *testing.T, addr, certFile string) {
+	b := open(t, amqp.Config{URL: "amqps://" + addr + "/?cacertfile=" + certFile})
+	c := probe.Consume(t, b, 1)
+	probe.AwaitHealthy(t, b)
+	probe.Publish(t, b, 0, "job")
+	c.Expect("job")
+	untrusting := open(t, amqp.Config{URL: "amqps://" + addr})
+	probe.WantError(t, untrusting.Publish(t.Context(), 0, []byte("job")), "certificate")
+}
+
+// loopbackCertificate writes out httptest's self-signed one for 127.0.0.1.
+func loopbackCertificate(t *testing.T) (certFile, keyFile string) {
+	server := httptest.NewTLSServer(nil)
+	defer server.Close()
+	pair := server.TLS.Certificates[0]
+	key, err := x509.MarshalPKCS8PrivateKey(pair.PrivateKey)
+	probe.Must(t, err)
+	write := func(kind string, der []byte) string {
+		path := filepath.Join(t.TempDir(), "file.pem")
+		probe.Must(t, os.WriteFile(path, pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}), 0o600))
+		return path
+	}
+	return write("CERTIFICATE", pair.Certificate[0]), write("PRIVATE KEY", key)
+}

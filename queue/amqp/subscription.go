@@ -1,0 +1,164 @@
+package amqp
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	amqp091 "github.com/rabbitmq/amqp091-go"
+
+	"github.com/runsingle/runsingle/queue/internal/adapter"
+)
+
+const consumerTag = "runsingle"
+
+// A subscription is one consuming channel, on a connection of its own. When
+// the channel closes, RabbitMQ takes back all that it has not acknowledged.
+type subscription struct {
+	consumer   *consumer
+	conn       *conn
+	channel    *amqp091.Channel
+	deliveries <-chan amqp091.Delivery
+	// open ends when the channel closes, with the reason as its cause.
+	open     context.Context
+	handlers sync.WaitGroup
+}
+
+func (c *consumer) subscribe(ctx context.Context) (*subscription, error) {
+	conn, err := c.server.dial(ctx)
+	if err != nil {
+		return nil, err
+	}
+	s := &subscription{consumer: c, conn: conn}
+	defer context.AfterFunc(ctx, conn.abort)()
+	if err := s.start(); err != nil {
+		conn.close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *subscription) start() (err error) {
+	c := s.consumer
+	if err := c.topology.declare(s.conn.Connection); err != nil {
+		return err
+	}
+	if s.channel, err = s.conn.Channel(); err != nil {
+		return err
+	}
+	closed := s.channel.NotifyClose(make(chan *amqp091.Error, 1))
+	open, end := context.WithCancelCause(context.Background())
+	s.open = open
+	c.tasks.Go(func() { end(closeReason(closed)) })
+
+	if err := s.channel.Qos(cap(c.slots), 0, false); err != nil {
+		return err
+	}
+	s.deliveries, err = s.channel.Consume(c.topology.queue, consumerTag, false, false, false, false, nil)
+	return err
+}
+
+// receive starts handlers until ctx or the subscription ends, and says why.
+func (s *subscription) receive(ctx context.Context) error {
+	for {
+		select {
+		case d, ok := <-s.deliveries:
+			if !ok {
+				return s.whyEnded()
+			}
+			if !s.dispatch(ctx, newArrival(d)) {
+				s.giveBack(d)
+				return s.whyEnded()
+			}
+		case <-ctx.Done():
+			s.giveBack()
+			return ctx.Err()
+		}
+	}
+}
+
+func (s *subscription) whyEnded() error {
+	if !s.channel.IsClosed() {
+		return fmt.Errorf("queue %q was deleted or became unavailable", s.consumer.topology.queue)
+	}
+	<-s.open.Done()
+	return context.Cause(s.open)
+}
+
+// dispatch reports false if it is too late to handle the message.
+func (s *subscription) dispatch(ctx context.Context, a *arrival) bool {
+	if time.Now().Before(a.due) {
+		s.handlers.Go(func() { s.requeue(ctx, a, a.due) })
+		return true
+	}
+	c := s.consumer
+	select {
+	case c.slots <- struct{}{}:
+	case <-ctx.Done():
+		return false
+	case <-s.open.Done():
+		return false
+	}
+	if ctx.Err() != nil || s.channel.IsClosed() {
+		<-c.slots
+		return false
+	}
+	s.handlers.Go(func() {
+		d := a.describe(c.route.Group)
+		d.Source, d.Reclaimed = c.server.addr, s.channel.IsClosed
+		verdict := c.handle(d)
+		<-c.slots
+		if verdict.Again {
+			s.requeue(ctx, a, dueAfter(verdict.After))
+		} else {
+			_ = a.Ack(false) // fails only if the message has been taken back
+		}
+	})
+	return true
+}
+
+// requeue replaces a message with one at the back of the queue. A plain
+// rejection would put it at the front, to come straight back.
+func (s *subscription) requeue(ctx context.Context, a *arrival, due time.Time) {
+	if s.channel.IsClosed() {
+		return // it is back in the queue already
+	}
+	// RabbitMQ may pause publishers indefinitely, which must not stall a drain.
+	bounded, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	defer context.AfterFunc(ctx, func() {
+		adapter.Pause(bounded, closeTimeout)
+		cancel()
+	})()
+
+	c := s.consumer
+	if err := c.publishAt(bounded, due, a.successor(due)); err != nil {
+		c.republishing.Report(fmt.Errorf("cannot requeue a message: %w", err))
+		adapter.Pause(ctx, retryInterval)
+		_ = a.Reject(true)
+		return
+	}
+	c.republishing.Report(nil)
+	_ = a.Ack(false)
+}
+
+// giveBack stops deliveries, and only then returns those that no handler has
+// seen, so that they go to another consumer.
+func (s *subscription) giveBack(held ...amqp091.Delivery) {
+	if s.channel.Cancel(consumerTag, false) != nil {
+		return // the channel has closed, which returns them
+	}
+	for d := range s.deliveries {
+		held = append(held, d)
+	}
+	for _, d := range held {
+		_ = d.Reject(true)
+	}
+}
+
+// finish closes the connection after the last verdict.
+func (s *subscription) finish() {
+	s.handlers.Wait()
+	s.conn.close(s.channel)
+}

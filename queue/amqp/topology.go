@@ -1,0 +1,113 @@
+package amqp
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	amqp091 "github.com/rabbitmq/amqp091-go"
+
+	"github.com/runsingle/runsingle/queue/internal/adapter"
+)
+
+const (
+	ownExchange = "runsingle"
+	maxName     = 255
+)
+
+// A topology is the queue to consume and the way into it.
+type topology struct {
+	queue, exchange, routingKey string
+	// What is not ours belongs to an existing set-up, and is left as it is.
+	ownsQueue, ownsExchange bool
+}
+
+// A target is somewhere to publish, with the way to make sure that it exists.
+type target struct {
+	exchange, routingKey string
+	declare              func(*amqp091.Connection) error
+}
+
+// entrance is where new messages go, as any other publisher's would.
+func (t topology) entrance() target { return target{t.exchange, t.routingKey, t.declare} }
+
+// direct leads to our queue and no other. A shared exchange might hand a copy
+// to every host.
+func (t topology) direct() target { return target{"", t.queue, t.declare} }
+
+func shelf(name string) target {
+	return target{"", name, func(conn *amqp091.Connection) error { return ensureQueue(conn, name) }}
+}
+
+func checkQueueName(setting, name string) error {
+	room := maxName - len(delayQueueName("", longestRung))
+	if name == "" || len(name) > room || strings.HasPrefix(name, "amq.") ||
+		!utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl) {
+		return fmt.Errorf(`%s %q is not valid in RabbitMQ: use 1 to %d bytes of text that do not start with "amq."`, setting, name, room)
+	}
+	return nil
+}
+
+func (t topology) declare(conn *amqp091.Connection) error {
+	if !t.ownsQueue {
+		err := findQueue(conn, t.queue)
+		if isNotFound(err) {
+			return adapter.Refusal(err.Error() + ": create it, or remove the queue setting to have one declared")
+		}
+		return err
+	}
+	if err := ensureQueue(conn, t.queue); err != nil {
+		return err
+	}
+	return withChannel(conn, func(ch *amqp091.Channel) error {
+		if t.ownsExchange {
+			if err := ch.ExchangeDeclare(t.exchange, amqp091.ExchangeDirect, true, false, false, false, nil); err != nil {
+				return err
+			}
+		}
+		err := ch.QueueBind(t.queue, t.routingKey, t.exchange, false, nil)
+		if isNotFound(err) && !t.ownsExchange {
+			return adapter.Refusal(err.Error() + ": create it, or remove the exchange setting to have one declared")
+		}
+		return err
+	})
+}
+
+// ensureQueue accepts an existing queue of any type, with any arguments.
+func ensureQueue(conn *amqp091.Connection, name string) error {
+	if err := findQueue(conn, name); !isNotFound(err) {
+		return err
+	}
+	return createQueue(conn, name, nil)
+}
+
+func findQueue(conn *amqp091.Connection, name string) error {
+	return withChannel(conn, func(ch *amqp091.Channel) error {
+		_, err := ch.QueueDeclarePassive(name, true, false, false, false, nil)
+		return err
+	})
+}
+
+func createQueue(conn *amqp091.Connection, name string, arguments amqp091.Table) error {
+	return withChannel(conn, func(ch *amqp091.Channel) error {
+		_, err := ch.QueueDeclare(name, true, false, false, false, arguments)
+		return err
+	})
+}
+
+// withChannel lends a channel of its own, since a refusal closes it.
+func withChannel(conn *amqp091.Connection, use func(*amqp091.Channel) error) error {
+	ch, err := conn.Channel()
+	if err != nil {
+		return err
+	}
+	defer ch.Close()
+	return use(ch)
+}
+
+func isNotFound(err error) bool {
+	e, ok := errors.AsType[*amqp091.Error](err)
+	return ok && e.Code == amqp091.NotFound
+}
