@@ -1,0 +1,170 @@
+// Package queue runs a function for each message from a broker, under a lock.
+//
+// A message is acknowledged only once it has succeeded or been kept as failed.
+// A busy lock, a lost lock or a store that is down only postpones it. After a
+// crash it runs again, so handlers should be safe to repeat.
+package queue
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/runsingle/runsingle/internal/mark"
+	"github.com/runsingle/runsingle/internal/retry"
+	"github.com/runsingle/runsingle/lockdriver"
+)
+
+// A handler wraps one of these in its error to avoid failing for good.
+var (
+	// ErrRetry asks for another attempt, if any is left.
+	ErrRetry = errors.New("try again")
+	// ErrInterrupted asks for the message again without spending an attempt.
+	// So does any error once the handler's context has ended.
+	ErrInterrupted = errors.New("interrupted")
+)
+
+const (
+	maxConcurrency = 1000
+	// Longer retry delays are used as given, and do not grow.
+	maxRetryGrowth = 15 * time.Minute
+	sweepEvery     = time.Hour
+)
+
+// Config describes a [Consumer]. Broker, Store and Handler are required.
+type Config struct {
+	Broker Broker
+	Store  lockdriver.LockDriver
+
+	// Handler does the work. Its context ends if the lock is lost or the
+	// consumer is aborted. An error or a panic fails the message.
+	Handler func(context.Context, *Message) error
+
+	// TaskName returns the name of a message's lock; an error fails the
+	// message. By default only identical messages exclude each other.
+	TaskName func(*Message) (string, error)
+	// Timeout, one minute by default, and Lease are as in [lockdriver.Options].
+	Timeout, Lease time.Duration
+
+	// Concurrency is how many handlers run at once; 1 by default.
+	Concurrency int
+	// MaxAttempts is how many runs a message gets; 1 by default.
+	MaxAttempts int
+	// RetryDelay, 15 seconds by default, is multiplied by the attempts so far,
+	// up to 15 minutes.
+	RetryDelay time.Duration
+	// FailedTopic keeps messages that have failed for good. By default it is
+	// the topic plus ".failed". With DiscardFailed they are only logged.
+	FailedTopic   string
+	DiscardFailed bool
+
+	// Seeds are messages that run for as long as the consumer does, each
+	// RepeatAfter after its last run ended, however many consumers have them.
+	Seeds       []string
+	RepeatAfter time.Duration
+
+	// OnStart is called before a message's first run. Its error is only kept,
+	// as Message.StartErr. OnEnd is called after the last, with the failure or nil.
+	OnStart func(context.Context, *Message) error
+	OnEnd   func(context.Context, *Message, error)
+	// Observe is told what became of each delivery.
+	Observe func(Event)
+	// Logger is [slog.Default] by default.
+	Logger *slog.Logger
+}
+
+// A Consumer handles the messages of one topic.
+type Consumer struct {
+	cfg   Config
+	route Route
+	lock  lockdriver.Options
+	log   *slog.Logger
+	turns turns
+
+	aborted context.Context
+	abort   context.CancelCauseFunc
+}
+
+// New checks cfg. It connects to nothing.
+func New(cfg Config) (*Consumer, error) {
+	switch {
+	case cfg.Broker == nil || cfg.Store == nil || cfg.Handler == nil:
+		return nil, errors.New("a consumer needs a Broker, a Store and a Handler")
+	case cfg.Concurrency < 0 || cfg.Concurrency > maxConcurrency:
+		return nil, fmt.Errorf("concurrency: use 1 to %d", maxConcurrency)
+	case cfg.MaxAttempts < 0 || cfg.RetryDelay < 0:
+		return nil, errors.New("max-attempts and retry-delay cannot be negative")
+	case (len(cfg.Seeds) > 0) != (cfg.RepeatAfter > 0):
+		return nil, errors.New("seed and repeat-after: give both or neither")
+	}
+	c := &Consumer{cfg: cfg, route: cfg.Broker.Route()}
+	c.cfg.Concurrency = max(1, cfg.Concurrency)
+	c.cfg.RetryDelay = cmp.Or(cfg.RetryDelay, 15*time.Second)
+	c.cfg.FailedTopic = cmp.Or(cfg.FailedTopic, c.route.Topic+".failed")
+	if c.cfg.FailedTopic == c.route.Topic {
+		return nil, errors.New("failed-topic: it is the topic itself, so failures would loop; name another")
+	}
+	c.cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
+	c.log = c.cfg.Logger.With("topic", c.route.Topic)
+	c.lock = lockdriver.Options{Timeout: cmp.Or(cfg.Timeout, time.Minute), Lease: cfg.Lease, Logger: c.log}
+	for i, seed := range cfg.Seeds {
+		if _, err := c.seedTask(seed); err != nil {
+			return nil, fmt.Errorf("seed %d: %w", i+1, err)
+		}
+	}
+	c.aborted, c.abort = context.WithCancelCause(context.Background())
+	return c, c.lock.Check()
+}
+
+// Run consumes until ctx ends, then waits for running handlers, however long
+// they take. It outlasts outages of the broker and the store.
+func (c *Consumer) Run(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer context.AfterFunc(c.aborted, cancel)()
+	var chores sync.WaitGroup
+	defer chores.Wait()
+	defer cancel()
+	chores.Go(func() { c.sweep(ctx) })
+	for _, seed := range c.cfg.Seeds {
+		chores.Go(func() { c.sow(ctx, seed) })
+	}
+	return c.cfg.Broker.Consume(ctx, c.cfg.Concurrency, func(d Delivery) Verdict {
+		h := handling{Consumer: c, delivery: d}
+		verdict := h.handle(ctx)
+		if c.cfg.Observe != nil {
+			c.cfg.Observe(h.event)
+		}
+		return verdict
+	})
+}
+
+// Abort ends the contexts of running handlers, and then Run. Their messages go
+// back to the broker.
+func (c *Consumer) Abort() { c.abort(ErrInterrupted) }
+
+func (c *Consumer) sweep(ctx context.Context) {
+	for {
+		_, err := lockdriver.Sweep(ctx, c.cfg.Store, mark.Prefix(markKind))
+		if errors.Is(err, errors.ErrUnsupported) {
+			return
+		}
+		if err != nil && ctx.Err() == nil {
+			c.log.Warn("expired marks were not swept", "error", err)
+		}
+		if !retry.Sleep(ctx, retry.Jitter(sweepEvery)) {
+			return
+		}
+	}
+}
+
+func (c *Consumer) retryDelay(attempts int) time.Duration {
+	base := c.cfg.RetryDelay
+	if time.Duration(attempts) > maxRetryGrowth/base {
+		return max(base, maxRetryGrowth)
+	}
+	return base * time.Duration(attempts)
+}

@@ -1,0 +1,100 @@
+package queue
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/runsingle/runsingle/internal/mark"
+	"github.com/runsingle/runsingle/internal/panics"
+	"github.com/runsingle/runsingle/lockdriver"
+)
+
+// A Message is a JSON object from the broker.
+type Message struct {
+	Topic, ID string
+	// Body is exactly as published.
+	Body []byte
+	// Fields is Body decoded, with numbers as [json.Number].
+	Fields map[string]any
+
+	// Attempt counts runs, from 1.
+	Attempt int
+	// Lock is the lock that the message runs under. It is nil in TaskName, and
+	// in OnEnd if TaskName failed.
+	Lock *lockdriver.Lock
+	// StartErr is what OnStart returned, on the delivery that called it.
+	StartErr error
+	// Logger labels its lines with the topic, the ID and any task_id field.
+	Logger *slog.Logger
+}
+
+var errNotObject = errors.New(`not a JSON object; write it like {"id": 1}`)
+
+func decodeObject(body []byte) (fields map[string]any, err error) {
+	decoder := json.NewDecoder(bytes.NewReader(body))
+	decoder.UseNumber()
+	if decoder.Decode(&fields) != nil || fields == nil || len(bytes.TrimSpace(body[decoder.InputOffset():])) > 0 {
+		return nil, errNotObject
+	}
+	return fields, nil
+}
+
+func (c *Consumer) newMessage(id string, body []byte) (*Message, error) {
+	fields, err := decodeObject(body)
+	m := &Message{Topic: c.route.Topic, ID: id, Body: body, Fields: fields, Attempt: 1, Logger: c.log.With("id", id)}
+	if task := fields["task_id"]; task != nil {
+		m.Logger = m.Logger.With("task_id", task)
+	}
+	return m, err
+}
+
+func (c *Consumer) taskName(m *Message) (name string, err error) {
+	if c.cfg.TaskName == nil {
+		return DefaultTaskPrefix(c.route) + mark.Hash(string(m.Body)), nil
+	}
+	err = panics.AsError(func() (err error) {
+		name, err = c.cfg.TaskName(m)
+		return err
+	})
+	if err == nil {
+		err = lockdriver.CheckName(name)
+	}
+	return name, err
+}
+
+// DefaultTaskPrefix, followed by a hash of the body, is the name of a message's
+// lock when Config.TaskName is nil.
+func DefaultTaskPrefix(route Route) string {
+	if len(route.Group) > 200 {
+		route.Group = mark.Hash(route.Group)
+	}
+	return "queue:" + route.Group + ":"
+}
+
+// An Event says what became of one delivery.
+type Event struct {
+	Outcome Outcome
+	// Waited is the time spent getting, or not getting, the lock. Ran is the
+	// handler's, or 0 if it was not called.
+	Waited, Ran time.Duration
+	LockLost    bool
+}
+
+// An Outcome is a kind of [Event].
+type Outcome string
+
+// After the first four the message is acknowledged; after the rest it comes again.
+const (
+	Succeeded Outcome = "succeeded"
+	Failed    Outcome = "failed"
+	Invalid   Outcome = "invalid"   // not a JSON object
+	Duplicate Outcome = "duplicate" // a copy of a message that has run
+
+	Retried     Outcome = "retried"     // an attempt was spent
+	Busy        Outcome = "busy"        // someone else has its lock
+	Interrupted Outcome = "interrupted" // by a lost lock or a shutdown
+	Postponed   Outcome = "postponed"   // not due yet, or a server is failing
+)

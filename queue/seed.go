@@ -1,0 +1,80 @@
+package queue
+
+import (
+	"context"
+	"strconv"
+	"time"
+
+	"github.com/runsingle/runsingle/internal/mark"
+	"github.com/runsingle/runsingle/internal/retry"
+	"github.com/runsingle/runsingle/lockdriver"
+)
+
+// A seed's loop is a mark that says when it is next due. Every consumer
+// publishes the seed whenever it is due, and a copy that arrives when it is not
+// is dropped. No message has to survive in the broker, and copies cannot multiply.
+
+// A seed that stays due is published again at least this often.
+const resowEvery = time.Minute
+
+func (c *Consumer) seedMark(seed string) *mark.Mark {
+	return mark.At(c.cfg.Store, mark.Name(markKind, "seed "+c.route.Group+" "+seed))
+}
+
+func (c *Consumer) seedTask(seed string) (string, error) {
+	m, err := c.newMessage("seed", []byte(seed))
+	if err != nil {
+		return "", err
+	}
+	return c.taskName(m)
+}
+
+// seedWait returns the time until seed is due. The mark expires about then, on
+// the store's clock, so a host whose clock is ahead cannot hold the loop up.
+func (c *Consumer) seedWait(ctx context.Context, seed string) (time.Duration, error) {
+	m := c.seedMark(seed)
+	value, err := m.Load(ctx)
+	if value == "" {
+		return 0, err
+	}
+	// The end of the last run is kept, so a changed interval applies at once.
+	ended, _ := strconv.ParseInt(value, 10, 64)
+	return min(time.Until(time.UnixMilli(ended).Add(c.cfg.RepeatAfter)), m.Left()+time.Second), nil
+}
+
+// restSeed starts the interval, after the delay of any retry.
+func (h *handling) restSeed(ctx context.Context, delay time.Duration) {
+	if h.isSeed() {
+		ended := strconv.FormatInt(time.Now().Add(delay).UnixMilli(), 10)
+		h.persist(ctx, h.seedMark(string(h.message.Body)), delay+h.cfg.RepeatAfter+time.Second, func(string) string { return ended })
+	}
+}
+
+func (c *Consumer) sow(ctx context.Context, seed string) {
+	var sown time.Time
+	for wait := time.Duration(0); retry.Sleep(ctx, min(wait, resowEvery)); {
+		// NSQ gives a message only to the channels that exist by then.
+		if wait = 100 * time.Millisecond; c.cfg.Broker.Health() != nil {
+			continue
+		}
+		var err error
+		if wait, err = c.seedWait(ctx, seed); err == nil && wait <= 0 {
+			if wait = c.cfg.RepeatAfter; time.Since(sown) < resowEvery && c.isRunning(ctx, seed) {
+				continue
+			}
+			call, cancel := context.WithTimeout(ctx, retry.Patience)
+			sown, err = time.Now(), c.cfg.Broker.Publish(call, 0, []byte(seed))
+			cancel()
+		}
+		if err != nil && ctx.Err() == nil {
+			c.log.Warn("a seed was not published, and will be tried again: " + err.Error())
+			wait = troublePause
+		}
+	}
+}
+
+func (c *Consumer) isRunning(ctx context.Context, seed string) bool {
+	name, _ := c.seedTask(seed)
+	holder, found, _ := lockdriver.Inspect(ctx, c.cfg.Store, name)
+	return found && holder.State != lockdriver.Stale
+}
