@@ -38,6 +38,8 @@ type subcommandGrammar struct {
 	Release release     `cmd:"" help:"Remove a stale lock, or stop a live holder."`
 	GC      gc          `cmd:"" name:"gc" help:"Remove every stale lock and expired mark."`
 	Init    initStore   `cmd:"" help:"Create the table if needed, and check the store."`
+	Consume consume     `cmd:"" help:"Run a worker, under a lock, for each message from NSQ or RabbitMQ."`
+	Publish publish     `cmd:"" help:"Send messages to a topic."`
 }
 
 var subcommands = []string{"list", "status", "release", "gc", "init", "consume", "publish"}

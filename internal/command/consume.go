@@ -1,0 +1,124 @@
+package command
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"maps"
+	"os"
+	"slices"
+
+	"github.com/runsingle/runsingle/internal/config"
+	"github.com/runsingle/runsingle/internal/daemon"
+	"github.com/runsingle/runsingle/internal/logline"
+)
+
+const foremanConfig = "foreman.ini"
+
+type brokerFlags struct {
+	NSQD    config.Value `name:"nsqd" placeholder:"ADDR,..." help:"TCP addresses of nsqd."`
+	Servers config.Value `aliases:"lookupd" placeholder:"ADDR,..." help:"HTTP addresses of nsqlookupd."`
+	AMQP    config.Value `name:"amqp" placeholder:"URL" help:"RabbitMQ, as amqp://USER:PASSWORD@HOST:5672/VHOST or amqps://..."`
+}
+
+func (f brokerFlags) address() daemon.Address {
+	return daemon.Address{Servers: f.Servers, NSQD: f.NSQD, AMQP: f.AMQP}
+}
+
+func (f brokerFlags) given() bool { return f != brokerFlags{} }
+
+// queueSettings falls back on ./foreman.ini, unless flags name the broker.
+func (in *invocation) queueSettings(broker brokerFlags) (config.Settings, error) {
+	if _, err := os.Lstat(foremanConfig); err != nil || broker.given() {
+		return in.settings("")
+	}
+	return in.settings(foremanConfig)
+}
+
+type consume struct {
+	Topic       string       `placeholder:"NAME" help:"Serve only this topic. Its command may follow --, one template per argument."`
+	Broker      brokerFlags  `embed:""`
+	Channel     config.Value `placeholder:"NAME" help:"The NSQ channel. Default: foreman."`
+	TaskName    config.Value `name:"task_name" aliases:"task-name" placeholder:"TEMPLATE" help:"The lock's name. By default only identical messages exclude each other."`
+	Timeout     config.Value `placeholder:"DURATION" help:"The longest that a worker should take. Default: 60."`
+	Lease       config.Value `placeholder:"DURATION" help:"Let a lock expire this long after its last renewal."`
+	Concurrency config.Value `placeholder:"N" help:"Workers at once. Default: 1."`
+	MaxAttempts config.Value `placeholder:"N" help:"Runs for a message whose worker exits 100. Default: 1."`
+	RetryDelay  config.Value `placeholder:"DURATION" help:"Delay before a retry, times the attempts so far. Default: 15s."`
+	Listen      config.Value `placeholder:"HOST:PORT" help:"Serve /healthz and /metrics."`
+	Check       bool         `help:"Check the config, print each topic's command and lock name, and exit."`
+	LogLevel    slog.Level   `default:"WARN" placeholder:"LEVEL" help:"DEBUG, INFO, WARN (the default) or ERROR, for lines about brokers."`
+	LogFormat   string       `enum:"text,json" default:"text" placeholder:"text|json" help:"How to write logs and workers' output. Default: text."`
+}
+
+func (c *consume) logger(level slog.Level) *slog.Logger {
+	if c.LogFormat == "json" {
+		return slog.New(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
+	}
+	return logline.New(os.Stderr, level)
+}
+
+func (c *consume) run(in *invocation) error {
+	if in.log = c.logger(slog.LevelInfo); in.Verbose {
+		in.log = c.logger(slog.LevelDebug)
+	}
+	if len(in.command) > 0 && c.Topic == "" {
+		return exitf(exitUsage, "a command after -- needs --topic")
+	}
+	settings, err := in.queueSettings(c.Broker)
+	if err != nil {
+		return err
+	}
+	misconfigured := func(err error) error {
+		if len(settings.File.Topic) > 0 {
+			err = fmt.Errorf("%s: %w", settings.Path, err)
+		}
+		return exitError{exitConfig, err}
+	}
+	topics, err := c.topics(settings, in.command)
+	if err != nil {
+		return misconfigured(err)
+	}
+	store, err := in.open(settings)
+	if err != nil {
+		return err
+	}
+	defer store.Close()
+	d, err := daemon.New(topics, store, cmp.Or(c.Listen, settings.File.Common.Listen).Text, in.log)
+	if err == nil && !c.Check {
+		err = d.Run()
+	}
+	if err != nil {
+		return misconfigured(err)
+	}
+	if c.Check {
+		for _, t := range topics {
+			fmt.Printf("topic %q\n  cmd:  %s\n  lock: %s\n", t.Name, logline.Escape(t.Worker.Cmd.String()), logline.Escape(t.LockName()))
+		}
+	}
+	return nil
+}
+
+func (c *consume) topics(settings config.Settings, command []string) (topics []*daemon.Topic, err error) {
+	names := slices.Sorted(maps.Keys(settings.File.Topic))
+	if c.Topic != "" {
+		names = []string{c.Topic}
+	}
+	if len(names) == 0 {
+		return nil, fmt.Errorf(`no topics in %s; add a [topic "NAME"] section, name a file with -c, or give --topic`, cmp.Or(settings.Path, "./"+foremanConfig))
+	}
+	source := daemon.Source{File: settings.File, Address: c.Broker.address(), BrokerLog: c.logger(c.LogLevel)}
+	flags := config.Topic{
+		Channel: c.Channel, TaskName: c.TaskName, Timeout: c.Timeout, Lease: c.Lease,
+		Concurrency: c.Concurrency, MaxAttempts: c.MaxAttempts, RetryDelay: c.RetryDelay,
+	}
+	for _, name := range names {
+		t, err := source.Topic(name, flags, command)
+		if err != nil {
+			return nil, err
+		}
+		t.Worker.JSON = c.LogFormat == "json"
+		topics = append(topics, t)
+	}
+	return topics, nil
+}

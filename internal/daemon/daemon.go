@@ -1,0 +1,105 @@
+// Package daemon runs the topics of a config file until it is told to stop.
+package daemon
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"os/signal"
+	"syscall"
+
+	systemd "github.com/coreos/go-systemd/v22/daemon"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/runsingle/runsingle/internal/job"
+	"github.com/runsingle/runsingle/lockdriver"
+	"github.com/runsingle/runsingle/queue"
+)
+
+// A Daemon is a set of topics on one store.
+type Daemon struct {
+	topics    []*Topic
+	consumers []*queue.Consumer
+	store     lockdriver.LockDriver
+	listen    string
+	log       *slog.Logger
+	meters    *meters
+}
+
+// New checks its arguments, and connects to nothing. Health and metrics will be
+// served on listen, unless that is empty.
+func New(topics []*Topic, store lockdriver.LockDriver, listen string, log *slog.Logger) (*Daemon, error) {
+	if _, _, err := net.SplitHostPort(listen); err != nil && listen != "" {
+		return nil, fmt.Errorf("listen: %w; write HOST:PORT, such as 127.0.0.1:9750", err)
+	}
+	d := &Daemon{topics: topics, store: store, listen: listen, log: log, meters: newMeters()}
+	for _, t := range topics {
+		t.config.Store, t.config.Logger = store, log
+		d.meters.watch(t)
+		consumer, err := queue.New(t.config)
+		if err != nil {
+			return nil, fmt.Errorf("topic %q: %w", t.Name, err)
+		}
+		d.consumers = append(d.consumers, consumer)
+		// Not fatal: the program may be installed before the first message comes.
+		if program, fixed := t.Worker.Cmd.Program(); fixed {
+			if _, err := job.Find([]string{program}); err != nil {
+				log.With("topic", t.Name).Warn("cmd: " + err.Error())
+			}
+		}
+	}
+	return d, nil
+}
+
+// Run serves until a signal, then drains. A second signal stops the workers.
+func (d *Daemon) Run() error {
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGQUIT)
+	if !signal.Ignored(syscall.SIGHUP) {
+		signal.Notify(signals, syscall.SIGHUP)
+	}
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // a closed log must not end running jobs
+	if d.listen != "" {
+		stop, err := d.serve(d.listen)
+		if err != nil {
+			return err
+		}
+		defer stop()
+	}
+	ctx, drain := context.WithCancel(context.Background())
+	defer drain()
+	group, ctx := errgroup.WithContext(ctx)
+	for i, t := range d.topics {
+		t.Worker.Consuming = ctx
+		group.Go(func() error {
+			defer t.config.Broker.Close()
+			if err := d.consumers[i].Run(ctx); err != nil {
+				return fmt.Errorf("topic %q: %w", t.Name, err)
+			}
+			return nil
+		})
+	}
+	// Ready does not mean connected: a broker may start after the daemon.
+	_, _ = systemd.SdNotify(false, systemd.SdNotifyReady)
+	done := make(chan error, 1)
+	go func() { done <- group.Wait() }()
+	for {
+		select {
+		case err := <-done:
+			return err
+		case sig := <-signals:
+			if ctx.Err() == nil {
+				drain()
+				_, _ = systemd.SdNotify(false, systemd.SdNotifyStopping)
+				d.log.Info("draining; signal again to stop the workers and requeue their messages", "signal", sig.String())
+				continue
+			}
+			d.log.Info("stopping the workers", "signal", sig.String())
+			for _, consumer := range d.consumers {
+				consumer.Abort()
+			}
+		}
+	}
+}

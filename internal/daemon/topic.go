@@ -1,0 +1,141 @@
+package daemon
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/runsingle/runsingle/internal/argv"
+	"github.com/runsingle/runsingle/internal/config"
+	"github.com/runsingle/runsingle/internal/job"
+	"github.com/runsingle/runsingle/internal/worker"
+	"github.com/runsingle/runsingle/lockdriver"
+	"github.com/runsingle/runsingle/queue"
+)
+
+// A Topic is a config section, checked and ready to run.
+type Topic struct {
+	Name   string
+	Worker worker.Worker
+	config queue.Config
+}
+
+// LockName returns the template, or the pattern, of the topic's lock names.
+func (t *Topic) LockName() string {
+	if t.Worker.TaskName != nil {
+		return t.Worker.TaskName.String()
+	}
+	return queue.DefaultTaskPrefix(t.config.Broker.Route()) + "HASH-OF-BODY"
+}
+
+// Topic resolves a topic's section. The keys set in flags override it, and so
+// does command, which has one template per argument.
+func (s Source) Topic(name string, flags config.Topic, command []string) (*Topic, error) {
+	t, section := &Topic{Name: name}, s.section(name)
+	for key, flag := range map[*config.Value]config.Value{
+		&section.Channel: flags.Channel, &section.TaskName: flags.TaskName, &section.Timeout: flags.Timeout, &section.Lease: flags.Lease,
+		&section.Concurrency: flags.Concurrency, &section.MaxAttempts: flags.MaxAttempts, &section.RetryDelay: flags.RetryDelay,
+	} {
+		*key = cmp.Or(flag, *key)
+	}
+	var r reader
+	r.readWorker(&t.Worker, section, command)
+	r.readPolicy(t, section)
+	broker, checkTopic, err := s.broker(name, section)
+	if err = cmp.Or(err, r.err); err == nil && !t.config.DiscardFailed {
+		r.note("failed-topic", checkTopic(t.config.FailedTopic))
+		err = r.err
+	}
+	if err != nil {
+		return nil, fmt.Errorf("topic %q: %w", name, err)
+	}
+	t.config.Broker = broker
+	t.Worker.Install(&t.config)
+	return t, nil
+}
+
+// A reader parses keys, and keeps the first problem.
+type reader struct{ err error }
+
+func (r *reader) note(key string, err error) {
+	if r.err == nil && err != nil {
+		r.err = fmt.Errorf("%s: %w", key, err)
+	}
+}
+
+func (r *reader) readWorker(w *worker.Worker, section config.Topic, command []string) {
+	line := func(key string, v config.Value) *argv.Command {
+		if strings.TrimSpace(v.Text) == "" {
+			return nil
+		}
+		parsed, err := argv.ParseLine(v.Text, section.Workdir.Text)
+		r.note(key, err)
+		return parsed
+	}
+	var err error
+	if len(command) > 0 {
+		w.Cmd, err = argv.ParseArgs(command)
+	} else if w.Cmd = line("cmd", section.Cmd); w.Cmd == nil {
+		err = errors.New("it is missing; set it, or give a command after --")
+	}
+	r.note("cmd", err)
+	w.NotifyStart = line("notify-start", section.NotifyStart)
+	w.NotifyFinish = line("notify-finish", section.NotifyFinish)
+	w.NotifyFault = line("notify-fault", section.NotifyFault)
+	if text := section.TaskName.Text; text != "" {
+		if w.TaskName, err = argv.ParseText(text); err == nil && !strings.Contains(text, "{{") {
+			err = lockdriver.CheckName(text)
+		}
+		r.note("task-name", err)
+	}
+	for i, setting := range section.Env {
+		if strings.Index(setting, "=") < 1 {
+			r.note("env", fmt.Errorf("entry %d has no name or no =; write env = NAME=VALUE", i+1))
+			return
+		}
+	}
+	w.Env = job.SetEnv(os.Environ(), section.Env...)
+	w.Grace, err = section.Grace.Duration(job.DefaultGrace)
+	r.note("grace", err)
+}
+
+func (r *reader) readPolicy(t *Topic, section config.Topic) {
+	duration := func(key string, v config.Value, otherwise time.Duration) time.Duration {
+		d, err := v.Positive(otherwise)
+		r.note(key, err)
+		return d
+	}
+	count := func(key string, v config.Value, least int) int {
+		n, err := strconv.Atoi(v.Text)
+		if v.Set && (err != nil || n < least) {
+			r.note(key, fmt.Errorf("%q is not a whole number of at least %d", v.Text, least))
+		}
+		return n
+	}
+	t.config = queue.Config{
+		Timeout:       duration("timeout", section.Timeout, time.Minute),
+		Lease:         duration("lease", section.Lease, 0),
+		RepeatAfter:   duration("repeat-after", section.RepeatAfter, 0),
+		Concurrency:   count("concurrency", section.Concurrency, 1),
+		MaxAttempts:   count("max-attempts", section.MaxAttempts, 0),
+		FailedTopic:   cmp.Or(section.FailedTopic.Text, strings.TrimSuffix(t.Name, "#ephemeral")+".failed"),
+		DiscardFailed: section.FailedTopic == config.Text(""),
+		Seeds:         section.Seed,
+	}
+	if section.RetryDelay.Set {
+		delay, err := section.RetryDelay.Duration(0)
+		r.note("retry-delay", err)
+		t.config.RetryDelay = max(delay, time.Millisecond) // 0 would mean the default
+	}
+	switch strings.ToLower(section.OnTimeout.Text) {
+	case "kill":
+		t.Worker.KillAfter = t.config.Timeout
+	case "", "keep":
+	default:
+		r.note("on-timeout", errors.New("use keep or kill"))
+	}
+}

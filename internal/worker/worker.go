@@ -1,0 +1,145 @@
+// Package worker runs a command, and its hooks, for each message of a topic.
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"syscall"
+	"time"
+
+	"github.com/runsingle/runsingle/internal/argv"
+	"github.com/runsingle/runsingle/internal/job"
+	"github.com/runsingle/runsingle/internal/retry"
+	"github.com/runsingle/runsingle/queue"
+)
+
+const (
+	statusRetry      = 100
+	statusTimeout    = 124
+	statusNotStarted = -1
+
+	// A signal sent to every process can reach a worker before the daemon.
+	shutdownLag = 200 * time.Millisecond
+)
+
+// A Worker is one topic's commands. The hooks and TaskName may be nil.
+type Worker struct {
+	Cmd, NotifyStart, NotifyFinish, NotifyFault *argv.Command
+	TaskName                                    *argv.Text
+
+	Env              []string
+	Grace, KillAfter time.Duration
+	// JSON makes each line of output a JSON log record.
+	JSON bool
+	// Consuming ends when the daemon is told to stop.
+	Consuming context.Context
+}
+
+// Install makes cfg run the worker.
+func (w *Worker) Install(cfg *queue.Config) {
+	cfg.Handler, cfg.OnEnd = w.handle, w.end
+	if w.NotifyStart != nil {
+		cfg.OnStart = func(ctx context.Context, m *queue.Message) error {
+			return w.hook(ctx, "notify-start", w.NotifyStart, m, nil)
+		}
+	}
+	if w.TaskName != nil {
+		cfg.TaskName = func(m *queue.Message) (string, error) { return w.TaskName.Render(fields(m, nil)) }
+	}
+}
+
+// A statusError is a command's exit status, other than 0.
+type statusError int
+
+func (e statusError) Error() string { return fmt.Sprint("exit status ", int(e)) }
+
+func (e statusError) Is(target error) bool { return e == statusRetry && target == queue.ErrRetry }
+
+func status(err error) int {
+	if code, ok := errors.AsType[statusError](err); ok || err == nil {
+		return int(code)
+	}
+	return statusNotStarted
+}
+
+func fields(m *queue.Message, failure error) argv.Fields {
+	f := argv.NewFields(m.Fields)
+	f["_topic_name"], f["_worker_exit_code"], f["_notify_start_exit_code"] = m.Topic, status(failure), status(m.StartErr)
+	return f
+}
+
+func (w *Worker) handle(ctx context.Context, m *queue.Message) error {
+	err := w.run(ctx, w.Cmd, m, nil)
+	switch sig := syscall.Signal(status(err) - 128); {
+	case sig == syscall.SIGTERM || sig == syscall.SIGINT || sig == syscall.SIGQUIT || sig == syscall.SIGHUP || sig == syscall.SIGKILL:
+		if !retry.Sleep(w.Consuming, shutdownLag) {
+			return fmt.Errorf("%w by the shutdown: %w", queue.ErrInterrupted, err)
+		}
+	case isShortage(err):
+		retry.Sleep(w.Consuming, time.Second)
+		return fmt.Errorf("%w: %w", queue.ErrInterrupted, err)
+	}
+	return err
+}
+
+// isShortage reports whether a command failed to start through no fault of its
+// message.
+func isShortage(err error) bool {
+	if failed, ok := errors.AsType[*job.StartError](err); ok {
+		err = failed.Err
+	}
+	errno, _ := errors.AsType[syscall.Errno](err)
+	return errno == syscall.EAGAIN || errno == syscall.ENOMEM || errno == syscall.EMFILE || errno == syscall.ENFILE || errno == syscall.ETXTBSY
+}
+
+func (w *Worker) end(ctx context.Context, m *queue.Message, failure error) {
+	if failure == nil {
+		_ = w.hook(ctx, "notify-finish", w.NotifyFinish, m, nil)
+	} else {
+		_ = w.hook(ctx, "notify-fault", w.NotifyFault, m, failure)
+	}
+}
+
+func (w *Worker) hook(ctx context.Context, name string, hook *argv.Command, m *queue.Message, failure error) error {
+	if hook == nil {
+		return nil
+	}
+	m.Logger.Info(name + " command: " + hook.String())
+	err := w.run(ctx, hook, m, failure)
+	if err != nil {
+		m.Logger.Error(name + " error: " + err.Error())
+	}
+	return err
+}
+
+func (w *Worker) run(ctx context.Context, command *argv.Command, m *queue.Message, failure error) error {
+	args, err := command.Render(fields(m, failure))
+	if err != nil {
+		return err
+	}
+	spec := job.Spec{Env: w.Env, Lock: m.Lock, Grace: w.Grace, KillAfter: w.KillAfter}
+	if spec.Command, err = job.Find(args); err != nil {
+		return err
+	}
+	if m.Lock != nil {
+		spec.Env = job.SetEnv(w.Env, "RUNSINGLE_TASK="+m.Lock.Name())
+	}
+	var pipes plumbing
+	defer pipes.close()
+	if spec.Files, err = pipes.open(m, w.JSON); err != nil {
+		return err
+	}
+	result, err := job.Run(ctx, spec)
+	switch {
+	case err != nil:
+		return err
+	case errors.Is(result.Stopped, job.ErrTimeout):
+		return fmt.Errorf("%w: stopped at its timeout of %v", statusError(statusTimeout), w.KillAfter)
+	case result.Stopped != nil:
+		return fmt.Errorf("%w: %w", queue.ErrInterrupted, result.Stopped)
+	case result.Status != 0:
+		return statusError(result.Status)
+	}
+	return nil
+}
