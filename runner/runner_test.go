@@ -1,0 +1,211 @@
+package runner_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/runsingle/runsingle/internal/memstore"
+	"github.com/runsingle/runsingle/internal/record"
+	"github.com/runsingle/runsingle/internal/retry"
+	"github.com/runsingle/runsingle/lockdriver"
+	"github.com/runsingle/runsingle/runner"
+)
+
+type task struct {
+	id       string
+	interval time.Duration
+	work     func(context.Context, *runner.Options) error
+
+	runs, running, closes, closedEarly atomic.Int32
+}
+
+func (t *task) ID() string              { return t.id }
+func (t *task) Interval() time.Duration { return t.interval }
+
+func (t *task) Run(ctx context.Context, _ time.Time, opts *runner.Options) error {
+	t.runs.Add(1)
+	t.running.Add(1)
+	defer t.running.Add(-1)
+	if t.work == nil {
+		return nil
+	}
+	return t.work(ctx, opts)
+}
+
+func (t *task) Close() error {
+	t.closes.Add(1)
+	t.closedEarly.Add(t.running.Load())
+	return nil
+}
+
+func instance(t *testing.T, store lockdriver.LockDriver, workspaces []string, runners ...runner.Runner) *runner.Scheduler {
+	s, err := runner.New(runner.Config{
+		Store: store, Runners: runners, Logger: slog.New(slog.DiscardHandler),
+		Workspaces: func(context.Context) ([]string, error) { return workspaces, nil },
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return s
+}
+
+var one = []string{"w"}
+
+func virtual(t *testing.T, test func(*testing.T, *memstore.Store)) {
+	synctest.Test(t, func(t *testing.T) { test(t, &memstore.Store{}) })
+}
+
+func wantRuns(t *testing.T, task *task, want int32) {
+	t.Helper()
+	if got := task.runs.Load(); got != want {
+		t.Fatalf("%s ran %d times, want %d", task.id, got, want)
+	}
+}
+
+func TestOffsetInstancesMakeOneRunPerInterval(t *testing.T) {
+	virtual(t, func(t *testing.T, store *memstore.Store) {
+		job := &task{id: "job", interval: time.Minute}
+		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Minute-2*time.Second)
+		defer cancel()
+		var wg sync.WaitGroup
+		for _, offset := range []time.Duration{0, 20 * time.Second, 59500 * time.Millisecond} {
+			wg.Go(func() {
+				time.Sleep(offset)
+				instance(t, store.Client(nil), one, job).Loop(ctx, time.Minute)
+			})
+		}
+		wg.Wait()
+		wantRuns(t, job, 100)
+	})
+}
+
+func TestJitterSkipsNoTickAndAPauseCatchesUpOnce(t *testing.T) {
+	virtual(t, func(t *testing.T, store *memstore.Store) {
+		job := &task{id: "job", interval: time.Minute}
+		s, start := instance(t, store.Client(nil), one, job), time.Now()
+		for i := range 50 {
+			_, _ = s.Tick(t.Context(), start.Add(time.Duration(i)*time.Minute+time.Duration(i%3)*-150*time.Millisecond))
+		}
+		wantRuns(t, job, 50)
+		for i := range 50 {
+			_, _ = s.Tick(t.Context(), start.Add(24*time.Hour+time.Duration(i)*time.Second))
+		}
+		wantRuns(t, job, 51)
+	})
+}
+
+func TestAHostFarAheadDoesNotBlockTheOthers(t *testing.T) {
+	virtual(t, func(t *testing.T, store *memstore.Store) {
+		job := &task{id: "job", interval: time.Minute}
+		_, _ = instance(t, store.Client(nil), one, job).Tick(t.Context(), time.Now().AddDate(1, 0, 0))
+		ctx, cancel := context.WithTimeout(t.Context(), 150*time.Second)
+		defer cancel()
+		instance(t, store.Client(nil), one, job).Loop(ctx, 10*time.Second)
+		wantRuns(t, job, 3)
+	})
+}
+
+func TestFailuresAreJoinedAndStopNothing(t *testing.T) {
+	virtual(t, func(t *testing.T, store *memstore.Store) {
+		broken := errors.New("broken")
+		fails := &task{id: "fails", interval: time.Hour, work: func(context.Context, *runner.Options) error { return broken }}
+		panics := &task{id: "panics", interval: time.Hour, work: func(context.Context, *runner.Options) error { panic("boom") }}
+		works := &task{id: "works", interval: time.Hour, work: func(_ context.Context, o *runner.Options) error {
+			time.Sleep(time.Duration(len(o.Workspace)) * time.Second)
+			return nil
+		}}
+		begun := time.Now()
+		ran, err := instance(t, store.Client(nil), []string{"a", "b/c"}, fails, panics, works).Tick(t.Context(), begun)
+		if len(ran) != 6 || !errors.Is(err, broken) || !strings.Contains(err.Error(), `"panics" in workspace "a": panic: boom`) {
+			t.Fatal(ran, err)
+		}
+		if time.Since(begun) != 3*time.Second || works.closes.Load() != 1 || works.closedEarly.Load() != 0 || panics.closes.Load() != 1 {
+			t.Fatalf("took %v; closed %d times, %d early", time.Since(begun), works.closes.Load(), works.closedEarly.Load())
+		}
+		for name, want := range map[string]string{"runner:b%2Fc/works": record.Succeeded, "runner:a/panics": record.Failed} {
+			if s, err := record.Of(store.Client(nil), name).Status(t.Context()); s.State != want {
+				t.Errorf("%s: %+v, %v", name, s, err)
+			}
+		}
+	})
+}
+
+func TestSlowRunnerDelaysNoOther(t *testing.T) {
+	virtual(t, func(t *testing.T, store *memstore.Store) {
+		slow := &task{id: "slow", interval: time.Minute, work: func(ctx context.Context, _ *runner.Options) error {
+			retry.Sleep(ctx, time.Hour)
+			return nil
+		}}
+		quick := &task{id: "quick", interval: time.Minute}
+		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute-time.Second)
+		defer cancel()
+		instance(t, store.Client(nil), one, slow, quick).Loop(ctx, time.Minute)
+		wantRuns(t, slow, 1)
+		wantRuns(t, quick, 10)
+	})
+}
+
+func TestLosingTheLockCancelsTheRun(t *testing.T) {
+	virtual(t, func(t *testing.T, store *memstore.Store) {
+		job := &task{id: "job", interval: time.Hour, work: func(ctx context.Context, _ *runner.Options) error {
+			<-ctx.Done()
+			return context.Cause(ctx)
+		}}
+		time.AfterFunc(time.Second, func() { _, _ = lockdriver.Revoke(t.Context(), store.Client(nil), "runner:w/job", false) })
+		if _, err := instance(t, store.Client(nil), one, job).Tick(t.Context(), time.Now()); !errors.Is(err, lockdriver.ErrLost) {
+			t.Fatal(err)
+		}
+		time.Sleep(time.Second)
+	})
+}
+
+func TestNothingDueWritesNothingAndAnOutageFailsFast(t *testing.T) {
+	virtual(t, func(t *testing.T, store *memstore.Store) {
+		job, workspaces := &task{id: "job", interval: time.Hour}, make([]string, 500)
+		for i := range workspaces {
+			workspaces[i] = fmt.Sprint(i)
+		}
+		_, _ = instance(t, store.Client(nil), workspaces, job).Tick(t.Context(), time.Now())
+		var writes atomic.Int32
+		var down atomic.Bool
+		s := instance(t, store.Client(func(_ context.Context, op string, apply func()) error {
+			if down.Load() {
+				return errors.New("down")
+			}
+			if apply(); op != "load" {
+				writes.Add(1)
+			}
+			return nil
+		}), workspaces, job)
+		if ran, err := s.Tick(t.Context(), time.Now()); len(ran) > 0 || err != nil || writes.Load() > 0 {
+			t.Fatal(ran, err, writes.Load())
+		}
+		down.Store(true)
+		begun := time.Now()
+		if _, err := s.Tick(t.Context(), begun.Add(time.Hour)); !errors.Is(err, lockdriver.ErrUnavailable) || time.Since(begun) > 10*time.Second {
+			t.Fatal(err, time.Since(begun))
+		}
+		wantRuns(t, job, 500)
+	})
+}
+
+func TestLogsAreStructured(t *testing.T) {
+	var out bytes.Buffer
+	s, _ := runner.New(runner.Config{
+		Store: new(memstore.Store).Client(nil), Runners: []runner.Runner{&task{id: "job", interval: time.Hour}},
+		Logger: slog.New(slog.NewJSONHandler(&out, nil)),
+	})
+	_, _ = s.Tick(t.Context(), time.Now())
+	if !strings.Contains(out.String(), `"msg":"run finished","workspace":"default","runner":"job"`) {
+		t.Fatal(out.String())
+	}
+}

@@ -1,0 +1,148 @@
+package runner
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/runsingle/runsingle/lockdriver"
+)
+
+// How many pairs talk to the store at once. Runs themselves are not limited.
+const maxChecks = 32
+
+// Config describes a [Scheduler]. Only Store is required.
+type Config struct {
+	Store lockdriver.LockDriver
+	// Runners are by default those registered when New is called.
+	Runners []Runner
+	// Workspaces is called at each tick. By default there is one, named "default".
+	Workspaces func(context.Context) ([]string, error)
+	// Lease is how long a dead instance keeps a lock; one minute by default.
+	Lease time.Duration
+	// Logger is [slog.Default] by default.
+	Logger *slog.Logger
+}
+
+// A Scheduler is one instance's view of the runners. It is safe for concurrent use.
+type Scheduler struct {
+	cfg     Config
+	runners []*shared
+	checks  chan struct{}
+
+	mu    sync.Mutex
+	pairs map[Run]*pair
+	ticks int
+}
+
+// A Run names a runner in a workspace.
+type Run struct{ Workspace, ID string }
+
+// TaskName is the name of its lock and its record.
+func (r Run) TaskName() string {
+	return "runner:" + slashEscaper().Replace(r.Workspace) + "/" + r.ID
+}
+
+var slashEscaper = sync.OnceValue(func() *strings.Replacer { return strings.NewReplacer("%", "%25", "/", "%2F") })
+
+// New checks cfg. It does not use the store.
+func New(cfg Config) (*Scheduler, error) {
+	if cfg.Store == nil {
+		return nil, errors.New("a scheduler needs a Store")
+	}
+	if cfg.Runners == nil {
+		cfg.Runners = registered()
+	}
+	if cfg.Workspaces == nil {
+		cfg.Workspaces = func(context.Context) ([]string, error) { return []string{"default"}, nil }
+	}
+	cfg.Lease, cfg.Logger = cmp.Or(cfg.Lease, time.Minute), cmp.Or(cfg.Logger, slog.Default())
+	s := &Scheduler{cfg: cfg, checks: make(chan struct{}, maxChecks), pairs: map[Run]*pair{}}
+	taken := map[string]bool{"": true}
+	for _, r := range cfg.Runners {
+		if taken[r.ID()] || r.Interval() < time.Millisecond {
+			return nil, fmt.Errorf("runner %q needs an ID of its own and an interval of at least 1ms", r.ID())
+		}
+		taken[r.ID()] = true
+		s.runners = append(s.runners, &shared{Runner: r, id: r.ID()})
+	}
+	return s, s.lockOptions(0).Check()
+}
+
+func (s *Scheduler) lockOptions(interval time.Duration) lockdriver.Options {
+	return lockdriver.Options{Timeout: max(interval, time.Minute), Lease: s.cfg.Lease, Logger: s.cfg.Logger}
+}
+
+// Tick runs, concurrently, every runner that is due at now in every workspace,
+// and waits for them. It returns those that ran, failed or not, and all errors
+// joined. One that is running here or elsewhere is skipped.
+func (s *Scheduler) Tick(ctx context.Context, now time.Time) ([]Run, error) {
+	workspaces, err := s.cfg.Workspaces(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("listing workspaces: %w", err)
+	}
+	t := tick{Scheduler: s, now: now}
+	t.checking, t.stopChecking = context.WithCancel(ctx)
+	defer t.stopChecking()
+	var wg sync.WaitGroup
+	for r, pairs := range s.claimDue(workspaces, now) {
+		wg.Go(func() { t.runAll(ctx, r, pairs) })
+	}
+	wg.Wait()
+	slices.SortFunc(t.ran, func(a, b Run) int { return cmp.Or(cmp.Compare(a.Workspace, b.Workspace), cmp.Compare(a.ID, b.ID)) })
+	return t.ran, errors.Join(append(t.errs, ctx.Err())...)
+}
+
+// Loop ticks now and then at every period until ctx ends, and returns when the
+// last run has. A tick does not wait for the one before. Errors are logged.
+func (s *Scheduler) Loop(ctx context.Context, period time.Duration) {
+	var ticks sync.WaitGroup
+	defer ticks.Wait()
+	ticker := time.NewTicker(period)
+	defer ticker.Stop()
+	for ctx.Err() == nil {
+		now := time.Now()
+		ticks.Go(func() {
+			if _, err := s.Tick(ctx, now); err != nil && ctx.Err() == nil {
+				s.cfg.Logger.Error("tick failed", "error", err)
+			}
+		})
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// claimDue marks as busy the pairs that may be due. A slot only moves forward,
+// so one remembered from the store rules a pair out without asking again.
+func (s *Scheduler) claimDue(workspaces []string, now time.Time) map[*shared][]*pair {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.ticks++
+	due := map[*shared][]*pair{}
+	for _, r := range s.runners {
+		interval := r.Interval()
+		for _, workspace := range workspaces {
+			run := Run{workspace, r.id}
+			p := s.pairs[run]
+			if p == nil {
+				p = &pair{Run: run}
+				s.pairs[run] = p
+			}
+			if p.seen = s.ticks; !p.busy && (isDue(p.slot, interval, now) || isAhead(p.slot, interval, now)) {
+				p.busy, p.interval = true, interval
+				due[r] = append(due[r], p)
+			}
+		}
+	}
+	maps.DeleteFunc(s.pairs, func(_ Run, p *pair) bool { return p.seen != s.ticks && !p.busy })
+	return due
+}
