@@ -142,7 +142,7 @@ func checkWords(words []string) error {
 		return errors.New("the command is empty; name a program")
 	}
 	for i, word := range words {
-		name := path.Base(word)
+		name := path.Base(decode(word))
 		isCaller := slices.Contains(shellCallers, name)
 		if (isCaller || slices.Contains(shells, name)) && hasToken(scriptOf(words[i+1:], isCaller)) {
 			return fmt.Errorf(`a template action inside the script of %s -c would run a message's text as code; pass it as an argument: sh -c 'work "$1"' sh {{.field}}`, name)
