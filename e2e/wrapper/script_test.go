@@ -1,0 +1,74 @@
+package wrapper
+
+import (
+	"errors"
+	"flag"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"testing"
+
+	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/runsingle/runsingle/internal/testserver"
+)
+
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "8") // these tests mostly wait for locks to expire
+	testserver.Main(m)
+}
+
+func status(err error) int {
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		return exit.ExitCode()
+	} else if err != nil {
+		return -2
+	}
+	return 0
+}
+
+func scripts(t *testing.T, dir string, env ...string) {
+	bin := filepath.Dir(testserver.Binary(t))
+	testscript.Run(t, testscript.Params{
+		Dir: filepath.Join("testdata", dir),
+		Setup: func(e *testscript.Env) error {
+			e.Vars = append(e.Vars, env...)
+			e.Setenv("HOME", e.WorkDir)
+			e.Setenv("PATH", bin+":"+e.Getenv("PATH"))
+			return nil
+		},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){
+			// exits STATUS PROGRAM ARG...
+			"exits": func(ts *testscript.TestScript, _ bool, args []string) {
+				if got := strconv.Itoa(status(ts.Exec(args[1], args[2:]...))); got != args[0] {
+					ts.Fatalf("exit status %s, want %s", got, args[0])
+				}
+			},
+			// await STDOUT-PATTERN PROGRAM ARG...
+			"await": func(ts *testscript.TestScript, _ bool, args []string) {
+				testserver.Eventually(scriptT{t, ts}, args[0], func() bool {
+					return ts.Exec(args[1], args[2:]...) == nil && regexp.MustCompile(args[0]).MatchString(ts.ReadFile("stdout"))
+				})
+			},
+		},
+	})
+}
+
+type scriptT struct {
+	*testing.T
+	script *testscript.TestScript
+}
+
+func (t scriptT) Fatalf(format string, args ...any) { t.script.Fatalf(format, args...) }
+
+// The scripts share each store, so each has task names of its own.
+func TestEveryStore(t *testing.T) {
+	t.Parallel()
+	testserver.EachStore(t, func(t *testing.T, store string) { scripts(t, "everystore", "RUNSINGLE_STORE="+store) })
+}
+
+func TestUsage(t *testing.T) {
+	t.Parallel()
+	scripts(t, "usage")
+}
