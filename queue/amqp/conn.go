@@ -74,11 +74,11 @@ func (s server) explain(err error) error {
 	case err == nil:
 		return nil
 	case errors.Is(err, amqp091.ErrCredentials):
-		err = adapter.Refusal("login refused: check the user and password in the amqp URL")
+		err = adapter.RefusalError("login refused: check the user and password in the amqp URL")
 	case errors.Is(err, amqp091.ErrVhost), fromLibrary && e.Code == amqp091.NotAllowed:
-		err = adapter.Refusal("no access to the virtual host (" + e.Reason + "): check the path in the amqp URL, and the user's permissions")
+		err = adapter.RefusalError("no access to the virtual host (" + e.Reason + "): check the path in the amqp URL, and the user's permissions")
 	case fromLibrary && e.Server && e.Recover:
-		err = adapter.Refusal(e.Reason)
+		err = adapter.RefusalError(e.Reason)
 	}
 	return fmt.Errorf("RabbitMQ %s: %w", s.addr, err)
 }

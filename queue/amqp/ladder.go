@@ -88,9 +88,10 @@ func (t topology) delayed(ttl time.Duration) target {
 			"x-overflow":                "reject-publish",
 		})
 		if err == nil && isNew {
+			closed := conn.NotifyClose(make(chan *amqp091.Error, 1))
 			select {
 			case <-time.After(settleTime):
-			case <-conn.NotifyClose(make(chan *amqp091.Error, 1)):
+			case <-closed:
 			}
 		}
 		return err

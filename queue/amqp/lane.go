@@ -81,19 +81,20 @@ func (l *lane) await(to target, confirm *amqp091.DeferredConfirmation) error {
 	}
 	switch {
 	case returned:
-		return adapter.Refusal(fmt.Sprintf("exchange %q has no queue for routing key %q: bind one, or correct routing-key", to.exchange, to.routingKey))
+		return adapter.RefusalError(fmt.Sprintf("exchange %q has no queue for routing key %q: bind one, or correct routing-key", to.exchange, to.routingKey))
 	case confirm.Acked():
 		return nil
 	case l.channel.IsClosed():
 		return closeReason(l.closed)
 	}
-	return adapter.Refusal(fmt.Sprintf("a message for %q was rejected: check the queue's length limit", to.routingKey))
+	return adapter.RefusalError(fmt.Sprintf("a message for %q was rejected: check the queue's length limit", to.routingKey))
 }
 
+// discard does not wait: a channel stuck on a queue does not answer a close.
 func (l *lane) discard() {
 	go func() {
 		for range l.returns { // ends when the channel has closed
 		}
 	}()
-	_ = l.channel.Close()
+	go func() { _ = l.channel.Close() }()
 }

@@ -54,7 +54,7 @@ func (t topology) declare(conn *amqp091.Connection) error {
 	if !t.ownsQueue {
 		err := findQueue(conn, t.queue)
 		if isNotFound(err) {
-			return adapter.Refusal(err.Error() + ": create it, or remove the queue setting to have one declared")
+			return adapter.RefusalError(err.Error() + ": create it, or remove the queue setting to have one declared")
 		}
 		return err
 	}
@@ -69,7 +69,7 @@ func (t topology) declare(conn *amqp091.Connection) error {
 		}
 		err := ch.QueueBind(t.queue, t.routingKey, t.exchange, false, nil)
 		if isNotFound(err) && !t.ownsExchange {
-			return adapter.Refusal(err.Error() + ": create it, or remove the exchange setting to have one declared")
+			return adapter.RefusalError(err.Error() + ": create it, or remove the exchange setting to have one declared")
 		}
 		return err
 	})

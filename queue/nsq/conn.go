@@ -22,7 +22,7 @@ const (
 	// replyTimeout bounds a write, or the wait for an answer to it.
 	replyTimeout = 10 * time.Second
 
-	errNotNSQD = adapter.Refusal("unexpected reply: check that this is nsqd's TCP port, usually 4150")
+	errNotNSQD = adapter.RefusalError("unexpected reply: check that this is nsqd's TCP port, usually 4150")
 )
 
 // A conn is an identified connection to nsqd. Any goroutine may send; one may
@@ -98,7 +98,7 @@ func (c *conn) identify(options map[string]any) error {
 	case json.Unmarshal(reply, &c.limits) != nil, c.limits.MsgTimeout <= 0, c.limits.MaxMsgTimeout <= 0:
 		return errNotNSQD
 	case c.limits.AuthRequired:
-		return adapter.Refusal("it requires AUTH, which is not supported: use an nsqd without --auth-http-address")
+		return adapter.RefusalError("it requires AUTH, which is not supported: use an nsqd without --auth-http-address")
 	}
 	return nil
 }
@@ -164,14 +164,14 @@ func (c *conn) close() { _ = c.socket.Close() }
 func explain(frame string) error {
 	var asked, limit int64
 	if _, err := fmt.Sscanf(frame, "E_INVALID DPUB timeout %d out of range 0-%d", &asked, &limit); err == nil {
-		return adapter.Refusal(fmt.Sprintf("a delay of %v is above its maximum of %v: shorten it, or raise nsqd's --max-req-timeout",
+		return adapter.RefusalError(fmt.Sprintf("a delay of %v is above its maximum of %v: shorten it, or raise nsqd's --max-req-timeout",
 			millis(asked), millis(limit)))
 	}
 	switch {
 	case strings.Contains(frame, "too big"):
-		return adapter.Refusal(frame + ": shorten the message, or raise nsqd's --max-msg-size and --max-body-size")
+		return adapter.RefusalError(frame + ": shorten the message, or raise nsqd's --max-msg-size and --max-body-size")
 	case strings.HasPrefix(frame, "E_BAD_"), strings.HasPrefix(frame, "E_INVALID"):
-		return adapter.Refusal(frame)
+		return adapter.RefusalError(frame)
 	}
 	return errors.New(frame)
 }

@@ -92,7 +92,7 @@ func (l lookupd) get(ctx context.Context, u *url.URL) ([]string, error) {
 		return nil, errUnknownTopic
 	}
 	if err != nil || resp.StatusCode != http.StatusOK {
-		return nil, adapter.Refusal("unexpected reply (" + resp.Status + "): check that this is nsqlookupd's HTTP port, usually 4161")
+		return nil, adapter.RefusalError("unexpected reply (" + resp.Status + "): check that this is nsqlookupd's HTTP port, usually 4161")
 	}
 	addrs := make([]string, len(reply.Producers))
 	for i, p := range reply.Producers {

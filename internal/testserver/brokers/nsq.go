@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"io"
 	"log"
+	"net/http"
 	"os"
 	"sync"
 	"time"
@@ -42,7 +43,7 @@ func StartNSQD(t testserver.T, options NSQDOptions) *NSQD {
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
 
 	n := &NSQD{Addr: orFree(t, options.Addr), HTTPAddr: orFree(t, options.HTTPAddr)}
-	n.begin(t, func() (daemon, error) {
+	n.begin(t, n.HTTPAddr, func() (daemon, error) {
 		o := nsqd.NewOptions()
 		o.Logger = log.New(io.Discard, "", 0)
 		o.DataPath = dir
@@ -83,7 +84,7 @@ func StartLookupd(t testserver.T) *Lookupd {
 func StartLookupdAt(t testserver.T, addr string) *Lookupd {
 	t.Helper()
 	l := &Lookupd{Addr: orFree(t, addr), TCPAddr: testserver.FreeAddr(t)}
-	l.begin(t, func() (daemon, error) {
+	l.begin(t, l.Addr, func() (daemon, error) {
 		o := nsqlookupd.NewOptions()
 		o.Logger = log.New(io.Discard, "", 0)
 		o.TCPAddress, o.HTTPAddress, o.BroadcastAddress = l.TCPAddr, l.Addr, "127.0.0.1"
@@ -106,15 +107,16 @@ type daemon interface {
 
 // embedded starts and stops a daemon that is listening once it has been created.
 type embedded struct {
-	t       testserver.T
-	create  func() (daemon, error)
-	running daemon
-	main    sync.WaitGroup
+	t        testserver.T
+	httpAddr string
+	create   func() (daemon, error)
+	running  daemon
+	main     sync.WaitGroup
 }
 
-func (e *embedded) begin(t testserver.T, create func() (daemon, error)) {
+func (e *embedded) begin(t testserver.T, httpAddr string, create func() (daemon, error)) {
 	t.Helper()
-	e.t, e.create = t, create
+	e.t, e.httpAddr, e.create = t, httpAddr, create
 	t.Cleanup(e.Stop)
 	e.Start()
 }
@@ -128,6 +130,14 @@ func (e *embedded) Start() {
 	}
 	e.running = d
 	e.main.Go(func() { _ = d.Main() })
+
+	// Exit must not overtake Main, so wait for Main to serve.
+	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
+	resp, err := client.Get("http://" + e.httpAddr + "/ping")
+	if err != nil {
+		e.t.Fatalf("%v", err)
+	}
+	_ = resp.Body.Close()
 }
 
 // Stop shuts the server down cleanly; nsqd saves its messages.

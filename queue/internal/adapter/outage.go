@@ -9,15 +9,15 @@ import (
 // ErrNotConsuming is a broker's health before and after Consume.
 var ErrNotConsuming = errors.New("not consuming")
 
-// A Refusal is a server's "no", as opposed to a failure to reach it. Its text
+// A RefusalError is a server's "no", as opposed to a failure to reach it. Its text
 // is the same each time and tells the operator what to change.
-type Refusal string
+type RefusalError string
 
-func (r Refusal) Error() string { return string(r) }
+func (r RefusalError) Error() string { return string(r) }
 
-// IsRefusal reports whether err wraps a Refusal.
+// IsRefusal reports whether err wraps a RefusalError.
 func IsRefusal(err error) bool {
-	_, ok := errors.AsType[Refusal](err)
+	_, ok := errors.AsType[RefusalError](err)
 	return ok
 }
 
