@@ -49,7 +49,7 @@ func TestMixedFaults(t *testing.T) {
 
 // plan shuffles the ordinary runs (nil) with equally many faults of each kind.
 func plan(size mixSize, faults []fault) <-chan *fault {
-	turns := make([]*fault, size.runs)
+	turns := slices.Repeat([]*fault{nil}, size.runs)
 	for len(turns) < size.runs+size.faults {
 		for i := range faults {
 			turns = append(turns, &faults[i])
