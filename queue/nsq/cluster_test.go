@@ -1,6 +1,7 @@
 package nsq_test
 
 import (
+	"net/http"
 	"testing"
 
 	"github.com/runsingle/runsingle/internal/testserver"
@@ -111,15 +112,22 @@ func TestLookupdOutages(t *testing.T) {
 	probe.AwaitHealthy(t, b)
 }
 
-func TestLosingTheLastListedNSQDIsUnhealthy(t *testing.T) {
+func TestKnownTopicWithoutNSQDIsUnhealthy(t *testing.T) {
 	t.Parallel()
 	lookupd := brokers.StartLookupd(t)
 	server := start(t, lookupd)
 	b := open(t, nsq.Config{Lookupd: []string{lookupd.Addr}})
+	resp, err := http.Post("http://"+lookupd.Addr+"/topic/create?topic=jobs", "", nil)
+	probe.Must(t, err)
+	probe.Must(t, resp.Body.Close())
+	c := probe.Consume(t, b, 1)
+	c.ExpectNothing()
+	probe.WantError(t, b.Health(), "not connected to any nsqd")
+
 	probe.Publish(t, direct(t, server.Addr), 0, "job")
-	probe.Consume(t, b, 1).Expect("job").Ack()
+	c.Expect("job").Ack()
 	server.Stop()
-	probe.AwaitUnhealthy(t, b, "not connected to any nsqd")
+	probe.AwaitUnhealthy(t, b, "nsqd")
 	server.Start()
 	probe.AwaitHealthy(t, b)
 }

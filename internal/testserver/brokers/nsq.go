@@ -26,7 +26,7 @@ type NSQDOptions struct {
 	Lookupd        []*Lookupd
 }
 
-// An NSQD is an embedded nsqd.
+// An NSQD is an embedded nsqd. Unlike a process, it may stay listed in nsqlookupd once stopped.
 type NSQD struct {
 	embedded
 	Addr     string // TCP, for clients
