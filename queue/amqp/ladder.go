@@ -91,7 +91,7 @@ func (t topology) delayed(ttl time.Duration) target {
 			closed := conn.NotifyClose(make(chan *amqp091.Error, 1))
 			select {
 			case <-time.After(settleTime):
-			case <-closed:
+			case <-closed: //nolint:errcheck // the publish that follows reports it
 			}
 		}
 		return err
