@@ -1,0 +1,137 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"database/sql"
+	"fmt"
+	"log/slog"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/runsingle/runsingle/lockdriver"
+	"github.com/runsingle/runsingle/runner"
+)
+
+var quiet = slog.New(slog.DiscardHandler)
+
+// spread makes calls 0 to n-1 from several goroutines, and times them.
+func spread(n, goroutines int, call func(goroutine, i int)) time.Duration {
+	var next atomic.Int64
+	var wg sync.WaitGroup
+	return timed(func() {
+		for g := range goroutines {
+			wg.Go(func() {
+				for i := next.Add(1); i <= int64(n); i = next.Add(1) {
+					call(g, int(i-1))
+				}
+			})
+		}
+		wg.Wait()
+	})
+}
+
+func (b *bench) library() {
+	db := b.mysql.NewDatabase(b)
+	pool, err := sql.Open("mysql", fmt.Sprintf("%s:%s@tcp(%s)/%s?interpolateParams=true", db.User, db.Password, b.mysql.Addr, db.Name))
+	b.check(err)
+	defer pool.Close()
+	pool.SetMaxOpenConns(32) // as in the driver
+	pool.SetMaxIdleConns(32)
+	var sockets [64]*bufio.ReadWriter
+	for i := range sockets {
+		conn, err := net.Dial("tcp", b.memcached.Addr)
+		b.check(err)
+		defer conn.Close()
+		sockets[i] = bufio.NewReadWriter(bufio.NewReader(conn), bufio.NewWriter(conn))
+	}
+	for _, store := range []struct {
+		kind, url string
+		pairs     int
+		raw       func(g, i int)
+	}{
+		{"MySQL", db.URL(), 1000, func(g, i int) {
+			_, err := pool.Exec("INSERT INTO locks VALUES (?, UNIX_TIMESTAMP(), 3600, ?)", fmt.Sprint("job", g), fmt.Sprint("holder", i))
+			b.check(err)
+			_, err = pool.Exec("DELETE FROM locks WHERE task_name = ? AND lock_holder = ?", fmt.Sprint("job", g), fmt.Sprint("holder", i))
+			b.check(err)
+		}},
+		{"memcached", b.memcached.URL(), 5000, func(g, _ int) {
+			for _, command := range []string{"add job%d 0 3600 6\r\nholder\r\n", "delete job%d\r\n"} {
+				fmt.Fprintf(sockets[g], command, g)
+				b.check(sockets[g].Flush())
+				_, err := sockets[g].ReadSlice('\n')
+				b.check(err)
+			}
+		}},
+	} {
+		driver := b.open(store.url)
+		ours := func(g, _ int) {
+			lock, err := lockdriver.Get(context.Background(), driver, fmt.Sprint("job", g), lockdriver.Options{Timeout: time.Hour})
+			b.check(err)
+			b.check(lockdriver.Release(lock))
+		}
+		ours(0, 0)
+		for _, goroutines := range []int{1, 64} {
+			t := interleave(11,
+				func() time.Duration { return spread(store.pairs, goroutines, ours) },
+				func() time.Duration { return spread(store.pairs, goroutines, store.raw) })
+			faster(fmt.Sprintf("`Get` + `Release`, %d at once, %s", goroutines, store.kind), rate(store.pairs, t[0]), "raw "+rate(store.pairs, t[1]), t[0], t[1], 0.9)
+		}
+	}
+}
+
+type idleRunner int
+
+func (r idleRunner) ID() string                                          { return fmt.Sprint(int(r)) }
+func (idleRunner) Interval() time.Duration                               { return time.Hour }
+func (idleRunner) Run(context.Context, time.Time, *runner.Options) error { return nil }
+
+// writeCounter counts inserts, since every write of a runner's follows one.
+type writeCounter struct {
+	lockdriver.LockDriver
+	writes atomic.Int64
+}
+
+func (w *writeCounter) Insert(ctx context.Context, name, value string, ttl int64) (lockdriver.Entry, bool, error) {
+	w.writes.Add(1)
+	return w.LockDriver.Insert(ctx, name, value, ttl)
+}
+
+func (b *bench) tick() {
+	store := &writeCounter{LockDriver: b.open(b.store("MySQL"))}
+	scheduler := func(pairs int) *runner.Scheduler {
+		workspaces := make([]string, pairs/4)
+		for i := range workspaces {
+			workspaces[i] = fmt.Sprint("workspace", i)
+		}
+		s, err := runner.New(runner.Config{
+			Store: store, Logger: quiet, Runners: []runner.Runner{idleRunner(0), idleRunner(1), idleRunner(2), idleRunner(3)},
+			Workspaces: func(context.Context) ([]string, error) { return workspaces, nil },
+		})
+		b.check(err)
+		return s
+	}
+	tick := func(s *runner.Scheduler) time.Duration {
+		return timed(func() {
+			_, err := s.Tick(context.Background(), time.Now())
+			b.check(err)
+		})
+	}
+	small, large := scheduler(1000), scheduler(10_000)
+	tick(large)
+	store.writes.Store(0)
+	t := interleave(7,
+		func() time.Duration { return tick(scheduler(1000)) }, func() time.Duration { return tick(scheduler(10_000)) },
+		func() time.Duration { return tick(small) }, func() time.Duration { return tick(large) })
+	linear(fmt.Sprintf("A new instance's first `Tick`, 10,000 pairs, none due, MySQL (%d writes)", store.writes.Load()), t[0], t[1])
+	linear("Later ticks", t[2], t[3])
+}
+
+// linear allows for caches and noise.
+func linear(work string, tenth, whole time.Duration) {
+	ratio := whole.Seconds() / tenth.Seconds()
+	row(work, ms(whole), "a tenth: "+ms(tenth), fmt.Sprintf("%.1fx its time", ratio), "linear", ratio <= 15)
+}
