@@ -25,13 +25,16 @@ const (
 `
 )
 
-const exitStatuses = `  the command's own   it ran (128+N if signal N ended it)
+// ExitStatuses is a table whose columns are at least three spaces apart.
+const ExitStatuses = `  the command's own   it ran (128+N if signal N ended it)
   0                   skipped (see --conflict-exit-code)
   64, 78              bad usage, bad configuration
   69                  store unavailable; the command did not run
   75                  skipped, and the holder is past its --timeout
   124, 125            stopped: --on-timeout=kill, lock lost
   126, 127            not executable, not found
+  2                   status: no success within --max-age
+  65, 74              publish: bad message; input or output failed
 `
 
 func printHelp(options kong.HelpOptions, ctx *kong.Context) error {
@@ -48,6 +51,6 @@ func printHelp(options kong.HelpOptions, ctx *kong.Context) error {
 	for _, sub := range all.Children {
 		fmt.Fprintf(ctx.Stdout, "  %-9s %s\n", sub.Name, sub.Help)
 	}
-	_, err := fmt.Fprintf(ctx.Stdout, "\nExamples:\n%s\nExit status:\n%s", Examples, exitStatuses)
+	_, err := fmt.Fprintf(ctx.Stdout, "\nExamples:\n%s\nExit status:\n%s", Examples, ExitStatuses)
 	return err
 }
