@@ -13,15 +13,15 @@ const (
 	// A waiter asks once per poll, so under 20 times a second.
 	waitPoll = 55 * time.Millisecond
 	// An insert that may have landed gets this long to be undone.
-	undoPatience = time.Second
+	undoPatience = 600 * time.Millisecond
 )
 
 // Get takes the lock under name. The caller must [Release] it, even if it is
 // lost. Ctx bounds only the acquisition.
 //
 // The error is [ErrBusy] if someone else has the lock, [ErrUnavailable] if the
-// store fails for 7 seconds, or [ErrInvalid]. If ctx ended a wait, the error
-// wraps its cause too.
+// store fails for 6 seconds, or [ErrInvalid]. If ctx is cancelled, or ends a
+// wait, the error wraps its cause.
 func Get(ctx context.Context, driver LockDriver, name string, opts Options) (*Lock, error) {
 	if err := errors.Join(CheckName(name), opts.Check()); err != nil {
 		return nil, err

@@ -58,7 +58,7 @@ func (l *Lock) WatchDeadline(fn func(time.Time)) {
 }
 
 // Release frees the lock, and never one that has passed to someone else. It
-// tries for up to 5 seconds. The error is [ErrLost] if the lock was not held
+// tries for about 5 seconds. The error is [ErrLost] if the lock was not held
 // throughout, or else [ErrUnavailable] if the entry is left to expire. Later
 // calls return the same result.
 func Release(l *Lock) error { return l.release() }

@@ -241,7 +241,7 @@ func TestSilentStoreBoundsGetAndRelease(t *testing.T) {
 		wantOnly(t, err, lockdriver.ErrUnavailable)
 		getting := time.Since(begun)
 		wantOnly(t, lockdriver.Release(lock), lockdriver.ErrUnavailable)
-		if releasing := time.Since(begun) - getting; getting > 8*second || releasing > 5*second {
+		if releasing := time.Since(begun) - getting; getting > 8*second || releasing > 6*second {
 			t.Fatalf("Get took %v and Release %v", getting, releasing)
 		}
 	})

@@ -16,26 +16,27 @@ var (
 )
 
 // Patience is how long a store may fail before it counts as unavailable. It
-// leaves a command time to clean up and still exit within ten seconds.
-const Patience = 7 * time.Second
+// leaves a command time for a last call and still exit within ten seconds.
+const Patience = 6 * time.Second
 
 // Do calls op until it succeeds, fails with ErrRefused, or patience runs out.
-// One call may use half of that, so a silent connection gets a second chance.
-// Every error it returns wraps ErrUnavailable.
+// Each call gets half of that, so a silent connection gets a second chance. The
+// last is not cut short: a write that is abandoned may still happen.
+// The error wraps ErrUnavailable, unless it is the cause of ctx being cancelled.
 func Do(ctx context.Context, patience time.Duration, op func(context.Context) error) error {
 	end := time.Now().Add(patience)
 	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 400*time.Millisecond) {
-		call, cancel := context.WithTimeout(ctx, min(patience/2, time.Until(end)))
+		call, cancel := context.WithTimeout(ctx, patience/2)
 		err := op(call)
 		cancel()
 		if err == nil {
 			return nil
 		}
-		if errors.Is(err, ErrRefused) || time.Until(end) < 2*pause {
+		if errors.Is(err, ErrRefused) || time.Until(end) < 2*pause || !Sleep(ctx, Jitter(pause)) {
+			if errors.Is(ctx.Err(), context.Canceled) {
+				return context.Cause(ctx)
+			}
 			return fmt.Errorf("%w: %w", ErrUnavailable, err)
-		}
-		if !Sleep(ctx, Jitter(pause)) {
-			return fmt.Errorf("%w: %w (%w)", ErrUnavailable, err, context.Cause(ctx))
 		}
 	}
 }

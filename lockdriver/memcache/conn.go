@@ -14,8 +14,8 @@ import (
 
 const maxItem = 1024
 
-// A conn speaks memcached's meta commands. The usual client library has none
-// of them, and so cannot read the server's clock or an item's age.
+// A conn speaks memcached's text protocol. The usual client library has no stats
+// or meta commands, and so cannot read the server's clock or an item's age.
 type conn struct {
 	*textproto.Conn
 	socket net.Conn
@@ -38,7 +38,7 @@ type item struct {
 	version   version
 }
 
-// A reply is a status line: a two-letter code, then letters with numbers.
+// A reply is a status line: a code, then letters with numbers.
 type reply []string
 
 func (r reply) flag(letter string) int64 {
@@ -57,10 +57,10 @@ func (c *conn) reply() (reply, error) {
 		return nil, err
 	}
 	switch r := reply(strings.Split(line, " ")); r[0] {
-	case "HD", "VA", "EN", "NS", "EX", "NF", "STAT", "END":
+	case "STORED", "NOT_STORED", "EXISTS", "NOT_FOUND", "STAT", "END", "HD", "VA", "EN", "EX", "NF":
 		return r, nil
 	case "SERVER_ERROR":
-		return nil, fmt.Errorf("%.80q", line)
+		return nil, fmt.Errorf("%.80q (if it is full, raise its -m)", line)
 	default:
 		return nil, fmt.Errorf("%w: it answered %.80q; this needs memcached 1.6.10 or later, without SASL", lockdriver.ErrRefused, line)
 	}
@@ -68,57 +68,69 @@ func (c *conn) reply() (reply, error) {
 
 // get reads the server's time and an item, in one round trip.
 func (c *conn) get(key string) (it item, now int64, found bool, err error) {
-	it.version.asked = time.Now()
+	asked := time.Now()
 	if err = c.PrintfLine("stats\r\nmg %s v c t", key); err != nil {
 		return it, 0, false, err
 	}
 	for {
 		r, err := c.reply()
-		switch {
-		case err != nil, r[0] == "EN":
-			return it, now, false, err
-		case r[0] == "STAT" && len(r) == 3 && r[1] == "time":
+		if err != nil {
+			return it, 0, false, err
+		} else if r[0] == "END" {
+			it, found, err = c.item(asked)
+			return it, now, found, err
+		} else if len(r) == 3 && r[1] == "time" {
 			now, _ = strconv.ParseInt(r[2], 10, 64)
-		case r[0] == "VA":
-			size := r.flag("")
-			if size < 0 || size > maxItem {
-				return it, now, false, fmt.Errorf("%w: item %s is another program's; delete it", lockdriver.ErrRefused, key)
-			}
-			value := make([]byte, size+2)
-			_, err = io.ReadFull(c.R, value)
-			it.value, it.remaining, it.version.cas = string(value[:size]), r.flag("t"), uint64(r.flag("c"))
-			return it, now, err == nil, err
 		}
 	}
 }
 
-func (c *conn) add(key, value string, lifetime int64) (version, bool, error) {
-	v, added, err := c.write("ms %s %d T%d ME c\r\n%s", key, len(value), lifetime, value)
-	if added && v.cas == 0 {
-		_, _, _ = c.write("md %s", key)
-		return v, false, fmt.Errorf("%w: compare-and-swap is off; start memcached without -C", lockdriver.ErrRefused)
+// item reads the answer to mg.
+func (c *conn) item(asked time.Time) (it item, found bool, err error) {
+	r, err := c.reply()
+	if err != nil || r[0] != "VA" {
+		return it, false, err
 	}
-	return v, added, err
+	size := r.flag("")
+	if size < 0 || size > maxItem {
+		return it, false, fmt.Errorf("%w: another program has an item under runsingle's key; delete it", lockdriver.ErrRefused)
+	}
+	value := make([]byte, size+2)
+	_, err = io.ReadFull(c.R, value)
+	return item{string(value[:size]), r.flag("t"), version{uint64(r.flag("c")), asked}}, err == nil, err
 }
 
-func (c *conn) swap(key, value string, lifetime int64, old version) (version, bool, error) {
-	return c.write("ms %s %d T%d C%d c\r\n%s", key, len(value), lifetime, old.cas, value)
-}
-
-func (c *conn) delete(key string, old version) (bool, error) {
-	_, deleted, err := c.write("md %s C%d", key, old.cas)
-	return deleted, err
-}
-
-func (c *conn) write(format string, args ...any) (v version, done bool, err error) {
-	v.asked = time.Now()
-	if err = c.PrintfLine(format, args...); err != nil {
-		return v, false, err
+// store adds an item, or swaps it if old is not nil, and returns its version if
+// that is known. It avoids the meta command ms, which on a full server deletes
+// the item that is there, whoever owns it.
+func (c *conn) store(key, value string, expiry int64, old *version) (v any, stored bool, err error) {
+	command, cas, asked := "add", "", time.Now()
+	if old != nil {
+		command, cas = "cas", " "+strconv.FormatUint(old.cas, 10)
+	}
+	if err = c.PrintfLine("%s %s 0 %d %d%s\r\n%s\r\nmg %s v c", command, key, expiry, len(value), cas, value, key); err != nil {
+		return nil, false, err
 	}
 	r, err := c.reply()
 	if err != nil {
-		return v, false, err
+		return nil, false, err
 	}
-	v.cas = uint64(r.flag("c"))
-	return v, r[0] == "HD", nil
+	it, found, err := c.item(asked)
+	stored = err == nil && r[0] == "STORED"
+	switch {
+	case !stored || !found || it.value != value:
+		return nil, stored, err
+	case it.version.cas == 0:
+		_, _ = c.delete(key, it.version)
+		return nil, false, fmt.Errorf("%w: compare-and-swap is off; start memcached without -C", lockdriver.ErrRefused)
+	}
+	return it.version, true, nil
+}
+
+func (c *conn) delete(key string, old version) (bool, error) {
+	if err := c.PrintfLine("md %s C%d", key, old.cas); err != nil {
+		return false, err
+	}
+	r, err := c.reply()
+	return err == nil && r[0] == "HD", err
 }

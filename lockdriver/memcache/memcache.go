@@ -11,6 +11,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"net/url"
 	"strconv"
@@ -51,16 +52,23 @@ func key(name string) string {
 	return lockdriver.MarkPrefix + hex.EncodeToString(sum[:16])
 }
 
-// lifetime is how long the item for e is kept, or 0 for ever.
+// lifetime is how many more seconds the item for e is kept.
 func lifetime(e lockdriver.Entry) int64 {
-	life := max(0, e.Start+e.TTL-e.Now) + lockRetention
 	if e.IsMark() {
-		life += markRetention - lockRetention
+		return max(0, e.Start+e.TTL-e.Now) + markRetention
 	}
-	if life > maxLifetime {
-		return 0
+	return max(0, e.Start+e.TTL-e.Now) + lockRetention
+}
+
+// expiry is lifetime as memcached takes it.
+func expiry(e lockdriver.Entry) int64 {
+	switch life := lifetime(e); {
+	case life <= maxLifetime:
+		return life
+	case e.Now+life <= math.MaxInt32:
+		return e.Now + life
 	}
-	return life
+	return 0 // never
 }
 
 // An item's value is "1 START TTL VALUE". An insert does not know the server's
@@ -104,13 +112,13 @@ func load(c *conn, name string) (lockdriver.Entry, bool, error) {
 func (d *Driver) Insert(ctx context.Context, name, value string, ttl int64) (e lockdriver.Entry, inserted bool, err error) {
 	e = lockdriver.Entry{Name: name, Value: value, TTL: ttl}
 	err = d.pool.use(ctx, func(c *conn) (err error) {
-		if lifetime(e) == 0 { // an item kept for ever has no age
+		if lifetime(e) > maxLifetime { // its expiry must be a Unix time
 			if _, e.Now, _, err = c.get(key(name)); err != nil {
 				return err
 			}
 			e.Start = e.Now
 		}
-		e.Version, inserted, err = c.add(key(name), encode(e), lifetime(e))
+		e.Version, inserted, err = c.store(key(name), encode(e), expiry(e), nil)
 		return err
 	})
 	return e, inserted, err
@@ -121,7 +129,7 @@ func (d *Driver) Replace(ctx context.Context, old lockdriver.Entry, value string
 	e = old
 	e.Value, e.TTL = value, ttl
 	replaced, err = d.ifUnchanged(ctx, old, func(c *conn, v version) (ok bool, err error) {
-		e.Version, ok, err = c.swap(key(e.Name), encode(e), lifetime(e), v)
+		e.Version, ok, err = c.store(key(e.Name), encode(e), expiry(e), &v)
 		return ok, err
 	})
 	return e, replaced, err

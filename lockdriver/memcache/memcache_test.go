@@ -2,6 +2,7 @@ package memcache_test
 
 import (
 	"errors"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -61,4 +62,22 @@ func TestBadURLs(t *testing.T) {
 			t.Errorf("%s: %v", url, err)
 		}
 	}
+}
+
+func TestRivalCannotDestroyALockOnAFullServer(t *testing.T) {
+	d := open(t, testserver.Memcached(t, "-M", "-m", "2", "-I", "512k").URL())
+	insert := func(name string) (bool, error) {
+		_, inserted, err := d.Insert(t.Context(), name, "holder", 3600)
+		return inserted, err
+	}
+	for i := range 100_000 {
+		if _, err := insert(strconv.Itoa(i)); err != nil {
+			_, _ = insert("0")
+			if _, found, err := d.Load(t.Context(), "0"); !found {
+				t.Fatal("the lock is gone: ", err)
+			}
+			return
+		}
+	}
+	t.Fatal("the server never filled up")
 }

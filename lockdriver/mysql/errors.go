@@ -23,6 +23,7 @@ const (
 	errTableDenied        = 1142
 	errColumnDenied       = 1143
 	errNoTable            = 1146
+	errLockWait           = 1205
 	errDeadlock           = 1213
 	errOutOfRange         = 1264
 	errCollationMix       = 1267
@@ -31,8 +32,11 @@ const (
 	errBadString          = 1366
 	errTooLong            = 1406
 	errLoginDeniedNoHint  = 1698
+	errAccountLocked      = 3118 // MySQL only
+	errTLSRequired        = 3159
 	errCannotConvert      = 3854 // MySQL only
 	errConversion         = 3988 // MySQL only
+	errUserLocked         = 4151 // MariaDB only
 )
 
 func code(err error) uint16 {
@@ -60,15 +64,21 @@ func (d *Driver) explain(err error) error {
 	remedy := "see the server's log"
 	switch code(err) {
 	case 0:
-		remedy = "check the address and that the server is up"
+		remedy = "check the address, any TLS options, and that the server is up"
 	case errLoginDenied, errLoginDeniedNoHint, errHostDenied:
 		return refused("check the user and password")
+	case errAccountLocked, errUserLocked:
+		return refused("unlock the account")
+	case errTLSRequired:
+		return refused("add ?tls=true or ?tls-ca=PATH to the store")
 	case errDatabaseDenied, errNoDatabase, errNoDatabaseChosen:
 		return refused("check the database name, or create it and grant this user access")
 	case errTableDenied, errColumnDenied:
 		return refused("grant this user SELECT, INSERT, UPDATE and DELETE on " + d.table)
 	case errNoColumn, errNoDefault, errTooLong, errOutOfRange:
 		return refused("compare " + d.table + " with `runsingle init --print`, or name another table")
+	case errLockWait:
+		remedy = "look for a backup or an open transaction that blocks " + d.table
 	case errReadOnly:
 		remedy = "point the store at the writable primary"
 	case errTooManyConnections:

@@ -6,6 +6,7 @@ import (
 	"encoding/base32"
 	"fmt"
 	"strings"
+	"unicode"
 
 	"github.com/runsingle/runsingle/lockdriver"
 )
@@ -16,8 +17,8 @@ import (
 const escapedPrefix = lockdriver.MarkPrefix + "name32:"
 
 // onRow runs fn with the key under which name is stored.
-func (d *Driver) onRow(ctx context.Context, name string, fn func(s session, key string) error) error {
-	return d.run(ctx, func(s session) error {
+func (d *Driver) onRow(ctx context.Context, name string, need fitness, fn func(s session, key string) error) error {
+	return d.run(ctx, need, func(s session) error {
 		err := fn(s, name)
 		switch code(err) {
 		case errBadString, errCollationMix, errCannotConvert, errConversion:
@@ -28,13 +29,18 @@ func (d *Driver) onRow(ctx context.Context, name string, fn func(s session, key 
 }
 
 // escape uses base 32 because the table may ignore letter case. A name too long
-// for that is hashed, and is listed by its key.
+// for that keeps its ASCII beginning, which shows whether it is a mark, and is
+// listed with a hash in place of the rest.
 func escape(name string) string {
 	key := escapedPrefix + base32.StdEncoding.EncodeToString([]byte(name))
 	if len(key) > 255 {
-		return fmt.Sprintf("%s-%x", escapedPrefix, sha256.Sum256([]byte(name)))
+		return fmt.Sprintf("%.150s~%x", asciiHead(name), sha256.Sum256([]byte(name)))
 	}
 	return key
+}
+
+func asciiHead(text string) string {
+	return text[:len(text)-len(strings.TrimLeftFunc(text, func(r rune) bool { return r <= unicode.MaxASCII }))]
 }
 
 func unescape(key string) string {

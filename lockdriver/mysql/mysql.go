@@ -5,10 +5,12 @@ package mysql
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
 	"sync/atomic"
+	"unicode"
 
 	"github.com/runsingle/runsingle/lockdriver"
 	schema "github.com/runsingle/runsingle/sql"
@@ -22,20 +24,22 @@ type Driver struct {
 	server string // for messages
 	table  string // quoted
 
-	session                                atomic.Int32
+	fitness                                atomic.Int32
 	load, insert, replace, remove, listing string
 }
 
 // New returns a driver on table, in a caller's pool from go-sql-driver/mysql.
 // An empty table means "locks". The pool's sessions keep their settings, and
-// Close leaves it open. Without interpolateParams=true in its DSN, every
-// statement costs an extra round trip.
+// Close leaves it open. It costs extra round trips unless its DSN has
+// interpolateParams=true&innodb_lock_wait_timeout=2&lock_wait_timeout=2.
 func New(db *sql.DB, table string) (*Driver, error) {
 	if table == "" {
 		table = "locks"
 	}
-	if len(table) > 64 || strings.ContainsFunc(table, func(r rune) bool { return r < ' ' || r > '~' || r == '`' || r == '?' }) {
-		return nil, fmt.Errorf("table name %q: use up to 64 ASCII letters, digits and underscores", table)
+	if len(table) > 64 || strings.ContainsFunc(table, func(r rune) bool {
+		return r > unicode.MaxASCII || !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("_-$", r)
+	}) {
+		return nil, errors.New("bad table name; use up to 64 ASCII letters, digits, _ and -, without the database's name")
 	}
 	t := "`" + table + "`"
 	// RunSingle's columns allow NULL, and its rows never expire with one.
@@ -68,12 +72,12 @@ func (d *Driver) ExactNames() string {
 
 // Load implements [lockdriver.LockDriver].
 func (d *Driver) Load(ctx context.Context, name string) (e lockdriver.Entry, found bool, err error) {
-	err = d.onRow(ctx, name, func(s session, key string) (err error) {
+	err = d.onRow(ctx, name, fitButForInserts, func(s session, key string) (err error) {
 		e, found, err = scan(s.QueryRowContext(ctx, d.load, key))
 		if code(err) == errNoTable {
 			return s.QueryRowContext(ctx, "SELECT UNIX_TIMESTAMP()").Scan(&e.Now)
 		}
-		if found && e.Name == unescape(key) {
+		if found && key != name {
 			e.Name = name
 		}
 		return err
@@ -91,7 +95,7 @@ func scan(row interface{ Scan(...any) error }) (e lockdriver.Entry, found bool, 
 // Insert implements [lockdriver.LockDriver].
 func (d *Driver) Insert(ctx context.Context, name, value string, ttl int64) (e lockdriver.Entry, inserted bool, err error) {
 	e = lockdriver.Entry{Name: name, Value: value, TTL: ttl}
-	err = d.onRow(ctx, name, func(s session, key string) error {
+	err = d.onRow(ctx, name, fitForAll, func(s session, key string) error {
 		result, err := s.ExecContext(ctx, d.insert, key, ttl, value)
 		// CREATE needs its privilege even when the table exists, so it comes second.
 		if code(err) == errNoTable {
@@ -137,7 +141,7 @@ func (d *Driver) Delete(ctx context.Context, old lockdriver.Entry) (bool, error)
 }
 
 func (d *Driver) ifUnchanged(ctx context.Context, old lockdriver.Entry, statement string, args ...any) (written bool, err error) {
-	err = d.onRow(ctx, old.Name, func(s session, key string) error {
+	err = d.onRow(ctx, old.Name, fitButForInserts, func(s session, key string) error {
 		result, err := s.ExecContext(ctx, statement, append(args, key, old.Start, old.TTL, old.Value)...)
 		if code(err) == errNoTable {
 			return nil
@@ -154,9 +158,8 @@ func (d *Driver) ifUnchanged(ctx context.Context, old lockdriver.Entry, statemen
 // List implements [lockdriver.LockDriver].
 func (d *Driver) List(ctx context.Context, prefix string) (entries []lockdriver.Entry, err error) {
 	// The table may not hold more than ASCII, nor match exactly, so LIKE only narrows.
-	ascii := prefix[:len(prefix)-len(strings.TrimLeftFunc(prefix, func(r rune) bool { return r <= '~' }))]
-	pattern := strings.NewReplacer("!", "!!", "%", "!%", "_", "!_").Replace(ascii) + "%"
-	err = d.run(ctx, func(s session) error {
+	pattern := strings.NewReplacer("!", "!!", "%", "!%", "_", "!_").Replace(asciiHead(prefix)) + "%"
+	err = d.run(ctx, fitButForInserts, func(s session) error {
 		rows, err := s.QueryContext(ctx, d.listing, pattern)
 		if code(err) == errNoTable {
 			return nil

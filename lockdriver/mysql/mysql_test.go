@@ -178,3 +178,29 @@ func TestErrorsHideThePassword(t *testing.T) {
 		}
 	}
 }
+
+func TestBlockedInsertDoesNotLandLater(t *testing.T) {
+	t.Parallel()
+	server := testserver.SharedMySQL(t)
+	db := server.NewDatabase(t)
+	own := open(t, db.URL())
+	borrowed, _ := mysql.New(pool(t, server, db, ""), "")
+	release(t, get(t, own, "job", hourly))
+	blocker, _ := db.DB.Begin()
+	if _, err := blocker.Exec("SELECT * FROM locks FOR UPDATE"); err != nil {
+		t.Fatal(err)
+	}
+	for _, d := range []*mysql.Driver{own, borrowed} {
+		wantError(t, try(t, d, "job"), lockdriver.ErrUnavailable, "")
+	}
+	_ = blocker.Rollback()
+	release(t, get(t, own, "job", hourly))
+}
+
+func TestOptionsThatWouldBeIgnoredAreRefused(t *testing.T) {
+	for _, options := range []string{"table=", "table=ops.locks", "socket=", "tabel=x", "tls=yes", "tls-key=/absent", "tls=preferred&tls-ca=/absent", "tls=false&tls-cert=/absent"} {
+		if _, err := mysql.Open("mysql://u@127.0.0.1:1/db?" + options); err == nil {
+			t.Errorf("%s was accepted", options)
+		}
+	}
+}

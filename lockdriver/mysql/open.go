@@ -58,7 +58,7 @@ func Open(storeURL string) (*Driver, error) {
 	db.SetMaxIdleConns(maxConnections)
 	db.SetConnMaxIdleTime(maxIdleTime)
 	d.owned, d.server = true, "MySQL at "+cfg.Addr
-	d.session.Store(sessionSafe)
+	d.fitness.Store(int32(fitForAll))
 	return d, nil
 }
 
@@ -66,8 +66,11 @@ func configure(u *url.URL, options url.Values) (*mysql.Config, error) {
 	for name := range options {
 		switch name {
 		case "table", "socket", "password-file", "tls", "tls-ca", "tls-cert", "tls-key":
+			if options.Get(name) == "" {
+				return nil, fmt.Errorf("store option %s is empty; give it a value, or leave it out", name)
+			}
 		default:
-			return nil, fmt.Errorf("unknown store option %q; use table, socket, password-file, tls, tls-ca, tls-cert or tls-key", name)
+			return nil, fmt.Errorf("unknown store option %.20q; use table, socket, password-file, tls, tls-ca, tls-cert or tls-key", name)
 		}
 	}
 	cfg := mysql.NewConfig()
@@ -76,9 +79,9 @@ func configure(u *url.URL, options url.Values) (*mysql.Config, error) {
 	cfg.InterpolateParams = true
 	cfg.Logger = &mysql.NopLogger{}
 	// One statement sets them all. A server may ignore the handshake's charset.
-	cfg.Params = map[string]string{
-		"autocommit": "1", "sql_mode": strictMode,
-		"character_set_client": "utf8mb4", "character_set_connection": "utf8mb4", "character_set_results": "utf8mb4",
+	cfg.Params = safeSettings()
+	for _, use := range []string{"client", "connection", "results"} {
+		cfg.Params["character_set_"+use] = "utf8mb4"
 	}
 	switch {
 	case options.Has("socket"):
@@ -95,22 +98,23 @@ func configure(u *url.URL, options url.Values) (*mysql.Config, error) {
 		}
 		cfg.Passwd = strings.TrimRight(strings.TrimPrefix(string(text), "\ufeff"), "\r\n")
 	}
-	return cfg, configureTLS(cfg, options)
+	return cfg, configureTLS(cfg, cmp.Or(u.Hostname(), "localhost"), options)
 }
 
-func configureTLS(cfg *mysql.Config, options url.Values) error {
-	mode := options.Get("tls")
-	if mode == "" && (options.Has("tls-ca") || options.Has("tls-cert")) {
+func configureTLS(cfg *mysql.Config, host string, options url.Values) error {
+	mode, hasPair := options.Get("tls"), options.Has("tls-cert") || options.Has("tls-key")
+	if mode == "" && (hasPair || options.Has("tls-ca")) {
 		mode = "true"
 	}
-	switch mode {
-	case "", "false":
+	switch {
+	case options.Has("tls-ca") && mode != "true", hasPair && mode == "false":
+		return errors.New("the tls option would leave tls-ca, tls-cert or tls-key unused; write tls=true, or leave them out")
+	case mode == "" || mode == "false":
 		return nil
-	case "true", "skip-verify", "preferred":
-	default:
-		return fmt.Errorf("tls=%s: use true, skip-verify, preferred or false", mode)
+	case mode != "true" && mode != "skip-verify" && mode != "preferred":
+		return errors.New("tls: use true, skip-verify, preferred or false")
 	}
-	cfg.TLS = &tls.Config{InsecureSkipVerify: mode != "true"} //nolint:gosec // as the user asked
+	cfg.TLS = &tls.Config{ServerName: host, InsecureSkipVerify: mode != "true"}
 	cfg.AllowFallbackToPlaintext = mode == "preferred"
 	if options.Has("tls-ca") {
 		pem, err := os.ReadFile(options.Get("tls-ca"))
@@ -121,7 +125,7 @@ func configureTLS(cfg *mysql.Config, options url.Values) error {
 			return fmt.Errorf("tls-ca: %s holds no certificate; use a PEM file", options.Get("tls-ca"))
 		}
 	}
-	if options.Has("tls-cert") || options.Has("tls-key") {
+	if hasPair {
 		pair, err := tls.LoadX509KeyPair(options.Get("tls-cert"), options.Get("tls-key"))
 		if err != nil {
 			return fmt.Errorf("tls-cert and tls-key: %w; give both, as PEM files", err)

@@ -96,7 +96,7 @@ func TestOlderTables(t *testing.T) {
 		for _, name := range []string{"job 🙂", strings.Repeat("🙂", 255)} {
 			lock := get(t, lax, name, hourly)
 			wantError(t, try(t, d, name), lockdriver.ErrBusy, "held")
-			if entries, err := d.List(t.Context(), ""); len(entries) != 1 || len(name) < 20 && entries[0].Name != name {
+			if entries, err := d.List(t.Context(), ""); len(entries) != 1 || entries[0].IsMark() || len(name) < 20 && entries[0].Name != name {
 				t.Fatalf("%s: listed %v, %v", charset, entries, err)
 			}
 			release(t, lock)

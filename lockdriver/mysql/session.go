@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"database/sql/driver"
 	"fmt"
+	"strconv"
 	"strings"
 
 	"github.com/runsingle/runsingle/lockdriver"
@@ -14,11 +15,24 @@ import (
 // connection. Without strict mode a name is silently changed to fit.
 const strictMode = "'STRICT_ALL_TABLES'"
 
-// What is known of the sessions in the pool.
+// The server must give up on a blocked insert before its caller does, or it
+// would later create a lock that nobody holds.
+const lockWaitSeconds = 2
+
+// safeSettings are session variables and their values.
+func safeSettings() map[string]string {
+	wait := strconv.Itoa(lockWaitSeconds)
+	return map[string]string{"autocommit": "1", "sql_mode": strictMode, "innodb_lock_wait_timeout": wait, "lock_wait_timeout": wait}
+}
+
+// A fitness says what the sessions in a pool are fit for as they are.
+type fitness int32
+
 const (
-	sessionUnchecked int32 = iota
-	sessionSafe
-	sessionUnsafe
+	unchecked fitness = iota
+	fitForNothing
+	fitButForInserts
+	fitForAll
 )
 
 // A session is the pool, or one connection from it.
@@ -28,53 +42,62 @@ type session interface {
 	QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row
 }
 
-// run calls fn on a session with safe settings. Rivals for one key deadlock
+// run calls fn on a session that is fit for it. Rivals for one key deadlock
 // often; the loser was rolled back, so it is simply run again.
-func (d *Driver) run(ctx context.Context, fn func(session) error) error {
+func (d *Driver) run(ctx context.Context, need fitness, fn func(session) error) error {
 	for {
-		if err := d.runOnce(ctx, fn); code(err) != errDeadlock {
+		if err := d.runOnce(ctx, need, fn); code(err) != errDeadlock {
 			return d.explain(err)
 		}
 	}
 }
 
-func (d *Driver) runOnce(ctx context.Context, fn func(session) error) error {
-	if d.session.Load() == sessionUnchecked {
-		if err := d.checkSession(ctx); err != nil {
+func (d *Driver) runOnce(ctx context.Context, need fitness, fn func(session) error) error {
+	if fitness(d.fitness.Load()) == unchecked {
+		found, err := d.checkSession(ctx)
+		if err != nil {
 			return err
 		}
+		d.fitness.Store(int32(found))
 	}
-	if d.session.Load() == sessionSafe {
+	if fitness(d.fitness.Load()) >= need {
 		return fn(d.db)
+	}
+	var set, restore []string
+	for name, value := range safeSettings() {
+		set = append(set, fmt.Sprintf("@runsingle_%[1]s=@@%[1]s, %[1]s=%[2]s", name, value))
+		restore = append(restore, fmt.Sprintf("%[1]s=@runsingle_%[1]s", name))
 	}
 	conn, err := d.db.Conn(ctx)
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
-	if _, err = conn.ExecContext(ctx, "SET @runsingle_commit=@@autocommit, @runsingle_mode=@@sql_mode, autocommit=1, sql_mode="+strictMode); err != nil {
+	if _, err = conn.ExecContext(ctx, "SET "+strings.Join(set, ", ")); err != nil {
 		return err
 	}
 	err = fn(conn)
-	if _, failed := conn.ExecContext(ctx, "SET autocommit=@runsingle_commit, sql_mode=@runsingle_mode"); failed != nil {
+	if _, failed := conn.ExecContext(ctx, "SET "+strings.Join(restore, ", ")); failed != nil {
 		_ = conn.Raw(func(any) error { return driver.ErrBadConn }) // keep it out of the caller's pool
 	}
 	return err
 }
 
-func (d *Driver) checkSession(ctx context.Context) error {
+func (d *Driver) checkSession(ctx context.Context) (fitness, error) {
 	var autocommit bool
 	var mode, charset string
-	err := d.db.QueryRowContext(ctx, "SELECT @@autocommit, @@sql_mode, @@character_set_client").Scan(&autocommit, &mode, &charset)
+	var lockWait int64
+	err := d.db.QueryRowContext(ctx, "SELECT @@autocommit, @@sql_mode, @@character_set_client, GREATEST(@@innodb_lock_wait_timeout, @@lock_wait_timeout)").
+		Scan(&autocommit, &mode, &charset, &lockWait)
 	switch {
 	case err != nil:
-		return err
+		return unchecked, err
 	case charset != "utf8mb4":
-		return fmt.Errorf("%w: the pool's connections use %s, which would garble names; use charset=utf8mb4", lockdriver.ErrRefused, charset)
-	case autocommit && strings.Contains(mode, "STRICT_"):
-		d.session.Store(sessionSafe)
-	default:
-		d.session.Store(sessionUnsafe)
+		return unchecked, fmt.Errorf("%w: the pool's connections use %s, which would garble names; use charset=utf8mb4", lockdriver.ErrRefused, charset)
+	case !autocommit || !strings.Contains(mode, "STRICT_"):
+		return fitForNothing, nil
+	case lockWait > lockWaitSeconds:
+		return fitButForInserts, nil
 	}
-	return nil
+	return fitForAll, nil
 }
