@@ -13,6 +13,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/runsingle/runsingle/internal/mark"
 	"github.com/runsingle/runsingle/internal/memstore"
 	"github.com/runsingle/runsingle/internal/record"
 	"github.com/runsingle/runsingle/internal/retry"
@@ -158,22 +159,58 @@ func TestLosingTheLockCancelsTheRun(t *testing.T) {
 	virtual(t, func(t *testing.T, store *memstore.Store) {
 		job := &task{id: "job", interval: time.Hour, work: func(ctx context.Context, _ *runner.Options) error {
 			<-ctx.Done()
-			return context.Cause(ctx)
+			return nil
 		}}
 		time.AfterFunc(time.Second, func() { _, _ = lockdriver.Revoke(t.Context(), store.Client(nil), "runner:w/job", false) })
 		if _, err := instance(t, store.Client(nil), one, job).Tick(t.Context(), time.Now()); !errors.Is(err, lockdriver.ErrLost) {
 			t.Fatal(err)
 		}
+		if s, _ := record.Of(store.Client(nil), "runner:w/job").Status(t.Context()); s.State != record.Failed {
+			t.Fatalf("%+v", s)
+		}
 		time.Sleep(time.Second)
 	})
 }
 
+func TestUnreadableRecordStopsOnlyItsOwnRunner(t *testing.T) {
+	virtual(t, func(t *testing.T, store *memstore.Store) {
+		d, job := store.Client(nil), &task{id: "job", interval: time.Hour}
+		_, _, _ = d.Insert(t.Context(), mark.Name("run", "runner:0/job")+":runner:0/job", "2 later", 3600)
+		if _, err := instance(t, d, numbered(200), job).Tick(t.Context(), time.Now()); err == nil {
+			t.Fatal("no error")
+		}
+		wantRuns(t, job, 199)
+	})
+}
+
+func TestSlowListOfWorkspacesMakesNoBurst(t *testing.T) {
+	virtual(t, func(t *testing.T, store *memstore.Store) {
+		job, back := &task{id: "job", interval: time.Minute}, time.Now().Add(10*time.Minute+time.Second)
+		var queued atomic.Int64
+		s, _ := runner.New(runner.Config{
+			Store: store.Client(nil), Runners: []runner.Runner{job}, Logger: slog.New(slog.DiscardHandler),
+			Workspaces: func(context.Context) ([]string, error) {
+				time.Sleep(time.Until(back) + time.Duration(queued.Add(1))*time.Second)
+				return one, nil
+			},
+		})
+		ctx, cancel := context.WithDeadline(t.Context(), back.Add(30*time.Second))
+		defer cancel()
+		s.Loop(ctx, time.Minute)
+		wantRuns(t, job, 1)
+	})
+}
+
+func numbered(n int) (names []string) {
+	for i := range n {
+		names = append(names, fmt.Sprint(i))
+	}
+	return names
+}
+
 func TestNothingDueWritesNothingAndAnOutageFailsFast(t *testing.T) {
 	virtual(t, func(t *testing.T, store *memstore.Store) {
-		job, workspaces := &task{id: "job", interval: time.Hour}, make([]string, 500)
-		for i := range workspaces {
-			workspaces[i] = fmt.Sprint(i)
-		}
+		job, workspaces := &task{id: "job", interval: time.Hour}, numbered(500)
 		_, _ = instance(t, store.Client(nil), workspaces, job).Tick(t.Context(), time.Now())
 		var writes atomic.Int32
 		var down atomic.Bool

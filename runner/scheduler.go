@@ -88,9 +88,11 @@ func (s *Scheduler) Tick(ctx context.Context, now time.Time) ([]Run, error) {
 	if err != nil {
 		return nil, fmt.Errorf("listing workspaces: %w", err)
 	}
+	return s.tick(ctx, now, workspaces)
+}
+
+func (s *Scheduler) tick(ctx context.Context, now time.Time, workspaces []string) ([]Run, error) {
 	t := tick{Scheduler: s, now: now}
-	t.checking, t.stopChecking = context.WithCancel(ctx)
-	defer t.stopChecking()
 	var wg sync.WaitGroup
 	for r, pairs := range s.claimDue(workspaces, now) {
 		wg.Go(func() { t.runAll(ctx, r, pairs) })
@@ -108,9 +110,14 @@ func (s *Scheduler) Loop(ctx context.Context, period time.Duration) {
 	ticker := time.NewTicker(period)
 	defer ticker.Stop()
 	for ctx.Err() == nil {
+		// Listed here, so that ticks cannot pile up behind a slow list.
+		workspaces, err := s.cfg.Workspaces(ctx)
 		now := time.Now()
 		ticks.Go(func() {
-			if _, err := s.Tick(ctx, now); err != nil && ctx.Err() == nil {
+			if err == nil {
+				_, err = s.tick(ctx, now, workspaces)
+			}
+			if err != nil && ctx.Err() == nil {
 				s.cfg.Logger.Error("tick failed", "error", err)
 			}
 		})

@@ -38,9 +38,8 @@ func isAhead(slot time.Time, interval time.Duration, now time.Time) bool {
 type tick struct {
 	*Scheduler
 	now time.Time
-	// checking ends when the store fails, so that each pair need not find that out.
-	checking     context.Context
-	stopChecking context.CancelFunc
+	// storeDown saves each pair from finding that out for itself.
+	storeDown atomic.Bool
 
 	results sync.Mutex
 	ran     []Run
@@ -63,17 +62,17 @@ func (t *tick) runAll(ctx context.Context, r *shared, pairs []*pair) {
 	for _, p := range pairs {
 		t.checks <- struct{}{}
 		wg.Go(func() {
-			history, lock, err := t.begin(p)
+			history, lock, err := t.begin(ctx, p)
 			<-t.checks
 			switch {
 			case lock != nil:
 				ranAny.Store(true)
 				t.report(p.wrap(t.run(ctx, r, p, history, lock)), p.Run)
-			case err != nil && !errors.Is(err, lockdriver.ErrBusy) && t.checking.Err() == nil:
-				if errors.Is(err, lockdriver.ErrUnavailable) {
-					t.stopChecking()
+			case err != nil && !errors.Is(err, lockdriver.ErrBusy) && ctx.Err() == nil:
+				// A refusal may be about this one entry.
+				if !errors.Is(err, lockdriver.ErrUnavailable) || errors.Is(err, lockdriver.ErrRefused) || !t.storeDown.Swap(true) {
+					t.report(p.wrap(err))
 				}
-				t.report(p.wrap(err))
 			}
 			t.mu.Lock()
 			defer t.mu.Unlock()
@@ -92,23 +91,22 @@ func (p *pair) wrap(err error) error {
 }
 
 // begin returns a lock only if the pair is to run, and has been recorded as started.
-func (t *tick) begin(p *pair) (*record.Log, *lockdriver.Lock, error) {
-	ctx, name := t.checking, p.TaskName()
-	if err := cmp.Or(ctx.Err(), lockdriver.CheckName(name)); err != nil {
+func (t *tick) begin(ctx context.Context, p *pair) (*record.Log, *lockdriver.Lock, error) {
+	name := p.TaskName()
+	if err := cmp.Or(ctx.Err(), lockdriver.CheckName(name)); err != nil || t.storeDown.Load() {
 		return nil, nil, err
 	}
 	history := record.Of(t.cfg.Store, name)
-	if _, due, err := t.nextSlot(p, history); !due {
+	if _, due, err := t.nextSlot(ctx, p, history); !due {
 		return nil, nil, err
 	}
 	lock, err := lockdriver.Get(ctx, t.cfg.Store, name, t.lockOptions(p.interval))
 	if err != nil {
 		return nil, nil, err
 	}
-	slot, due, err := t.nextSlot(p, history) // another instance may just have run it
+	slot, due, err := t.nextSlot(ctx, p, history) // another instance may just have run it
 	if due {
-		// Not cancelled: a start that is recorded and not made would skip an interval.
-		if err = history.Begin(context.WithoutCancel(ctx), lock, nil, slot.UnixMilli()); err == nil {
+		if err = history.Begin(lock, nil, slot.UnixMilli()); err == nil {
 			p.slot = slot
 			return history, lock, nil
 		}
@@ -118,8 +116,8 @@ func (t *tick) begin(p *pair) (*record.Log, *lockdriver.Lock, error) {
 
 // nextSlot reads the last run from the store. After a pause the next slot is
 // now, so there is one run to catch up, not one for each interval missed.
-func (t *tick) nextSlot(p *pair, history *record.Log) (slot time.Time, due bool, err error) {
-	last, storeNow, err := history.Load(t.checking)
+func (t *tick) nextSlot(ctx context.Context, p *pair, history *record.Log) (slot time.Time, due bool, err error) {
+	last, storeNow, err := history.Load(ctx)
 	if err != nil || last.Slot == 0 {
 		return t.now, err == nil, err
 	}
@@ -135,15 +133,16 @@ func (t *tick) nextSlot(p *pair, history *record.Log) (slot time.Time, due bool,
 
 func (t *tick) run(ctx context.Context, r *shared, p *pair, history *record.Log, lock *lockdriver.Lock) error {
 	log, begun := t.cfg.Logger.With("workspace", p.Workspace, "runner", p.ID), time.Now()
-	work, cancel := context.WithCancelCause(ctx)
+	work, cancel := context.WithCancelCause(lock.Context())
 	defer cancel(nil)
-	defer context.AfterFunc(lock.Context(), func() { cancel(context.Cause(lock.Context())) })()
+	defer context.AfterFunc(ctx, func() { cancel(context.Cause(ctx)) })()
 	log.Debug("run started")
 	err := panics.AsError(func() error { return r.Run(work, t.now, &Options{Workspace: p.Workspace, Logger: log}) })
 	exit := 0
-	if err != nil {
+	// A run that was told to stop may return nil with its work unfinished.
+	if failure := cmp.Or(err, context.Cause(lock.Context())); failure != nil {
 		exit = 1
-		log.Error("run failed", "duration", time.Since(begun), "error", err)
+		log.Error("run failed", "duration", time.Since(begun), "error", failure)
 	} else {
 		log.Info("run finished", "duration", time.Since(begun))
 	}

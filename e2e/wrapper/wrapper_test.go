@@ -148,6 +148,15 @@ func TestUnwritableFolderIsAnError(t *testing.T) {
 	wantOneLine(t, cmd, 69, "permission denied")
 }
 
+func TestInitFindsATableWithoutAKey(t *testing.T) {
+	t.Parallel()
+	db := testserver.SharedMySQL(t).NewDatabase(t)
+	if _, err := db.DB.Exec("CREATE TABLE locks (task_name varchar(255), lock_timestamp int, timeout int, lock_holder varchar(255))"); err != nil {
+		t.Fatal(err)
+	}
+	wantOneLine(t, command(t, db.URL(), "init"), 69, "ADD PRIMARY KEY")
+}
+
 func TestOriginalTable(t *testing.T) {
 	t.Parallel()
 	db := testserver.SharedMySQL(t).NewDatabase(t)
@@ -168,6 +177,8 @@ func TestOriginalTable(t *testing.T) {
 		{"--task_name=job --timeout=60 --once-per=1000d -- echo ran", "ran"},
 		{"--task_name=Job --timeout=60 --once-per=1000d -- echo ran", "ran"},
 		{"status", "\nJob "},
+		{"--task_name=long" + strings.Repeat("🙂", 100) + " --timeout=60 --record -- true", ""},
+		{"status", "\nlong"},
 	} {
 		if out, err := command(t, db.URL(), strings.Fields(step.args)...).CombinedOutput(); err != nil || !bytes.Contains(out, []byte(step.want)) {
 			t.Fatalf("%s: %v\n%s", step.args, err, out)

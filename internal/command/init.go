@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/runsingle/runsingle/internal/mark"
+	"github.com/runsingle/runsingle/internal/retry"
 	"github.com/runsingle/runsingle/lockdriver"
 	"github.com/runsingle/runsingle/lockdriver/mysql"
 	schema "github.com/runsingle/runsingle/sql"
@@ -61,6 +62,9 @@ func examine(ctx context.Context, driver lockdriver.LockDriver) (rows []checkRow
 	rows = append(rows, checkRow{"reachable", "ok", "the store answers"}, checkClock(probe.Now()))
 	err := probe.Set(ctx, "inserted", time.Minute)
 	if err == nil {
+		if err = checkExclusion(ctx, driver, name+"o"); err != nil {
+			return append(rows, checkRow{"exclusion", "failed", err.Error()}), err
+		}
 		err = probe.Set(ctx, "updated", time.Minute)
 		rows = append(rows, checkCollation(ctx, driver, name))
 		err = errors.Join(err, probe.Set(ctx, "", 0))
@@ -69,6 +73,16 @@ func examine(ctx context.Context, driver lockdriver.LockDriver) (rows []checkRow
 		return append(rows, checkRow{"privileges", "failed", err.Error()}), err
 	}
 	return append(rows, checkRow{"privileges", "ok", "entries can be read, inserted, updated and deleted"}), nil
+}
+
+// checkExclusion tries to insert a name that is taken.
+func checkExclusion(ctx context.Context, driver lockdriver.LockDriver, name string) error {
+	ctx, cancel := context.WithTimeout(ctx, retry.Patience)
+	defer cancel()
+	if _, inserted, err := driver.Insert(ctx, name, "1 twin", 0); !inserted {
+		return err
+	}
+	return errors.New("the store accepts two locks under one name; empty the table, and ALTER it to ADD PRIMARY KEY (task_name)")
 }
 
 func checkClock(storeNow int64) checkRow {

@@ -26,7 +26,7 @@ const (
 	exitLost        = 125
 )
 
-// An exit ends the program with a status, and prints err if there is one.
+// An exitError ends the program with a status, and prints err if there is one.
 type exitError struct {
 	status int
 	err    error
@@ -74,7 +74,7 @@ func classify(err error) exitError {
 	switch {
 	case errors.Is(err, lockdriver.ErrInvalid):
 		return exitError{exitUsage, err}
-	case errors.Is(err, errors.ErrUnsupported):
+	case errors.Is(err, errors.ErrUnsupported) && !errors.Is(err, lockdriver.ErrUnavailable):
 		return exitError{exitUsage, fmt.Errorf("%w, so give the task names", err)}
 	}
 	return exitError{exitUnavailable, err}

@@ -65,3 +65,15 @@ func (c *call) unlessOverdue(ctx context.Context, err error) error {
 	}
 	return err
 }
+
+// refund leaves the window for another call, since the command never started.
+func (c *call) refund() {
+	if c.window == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	if err := c.history.Refund(ctx); err != nil {
+		c.log.Error("this period may count as spent; call again with --retry-failed: " + err.Error())
+	}
+}

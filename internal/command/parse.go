@@ -126,11 +126,10 @@ func usageError(err error, args []string, program string) error {
 	}
 	text := err.Error()
 	for _, arg := range args {
-		if strings.HasPrefix(arg, "-") {
-			_, arg, _ = strings.Cut(arg, "=")
-		}
-		if colon := strings.Index(arg, ":"); colon >= 0 && strings.Contains(arg[colon:], "@") {
-			text = strings.NewReplacer(arg, "(a URL)", strconv.Quote(arg), "(a URL)").Replace(text)
+		for _, part := range append([]string{arg}, strings.Split(arg, "=")...) {
+			if strings.Contains(part, "@") || strings.Contains(part, "://") {
+				text = strings.NewReplacer(part, "(a URL)", strconv.Quote(part), "(a URL)").Replace(text)
+			}
 		}
 	}
 	return exitError{exitUsage, errors.New(text + "; see " + program + " --help")}

@@ -83,6 +83,9 @@ func (c *call) checkFlags() (err error) {
 	if c.window, err = c.currentWindow(time.Now()); err != nil {
 		return err
 	}
+	if c.window != nil {
+		c.window.Extend(min(c.options.Wait, maxPeriod))
+	}
 	return cmp.Or(lockdriver.CheckName(c.TaskName), c.options.Check())
 }
 
@@ -102,9 +105,9 @@ func (c *call) runLocked() error {
 	case err != nil:
 		return c.skip(err)
 	}
-	ctx := context.Background()
 	if c.history != nil {
-		if err := c.history.Begin(ctx, lock, c.window, 0); err != nil {
+		if err := c.history.Begin(lock, c.window, 0); err != nil {
+			c.refund()
 			return c.skip(err)
 		}
 	}
@@ -112,11 +115,10 @@ func (c *call) runLocked() error {
 	exit := c.runJob(lock, signals)
 	c.log.Debug("the command has ended", "status", exit.status)
 	if c.history != nil {
-		if err := c.history.End(ctx, exit.status); err != nil {
+		if err := c.history.End(context.Background(), exit.status); err != nil {
 			c.log.Error("the run's end was not recorded, so it will show as abandoned: " + err.Error())
 		}
 	}
-	c.lossReported = exit.status == exitLost && exit.err != nil
 	return exit
 }
 
@@ -147,10 +149,12 @@ func (c *call) runJob(lock *lockdriver.Lock, signals <-chan os.Signal) exitError
 	result, err := job.Run(context.Background(), spec)
 	switch {
 	case err != nil:
+		c.refund()
 		return classify(err)
 	case errors.Is(result.Stopped, job.ErrTimeout):
 		return exitError{exitTimeout, fmt.Errorf("stopped %q after its timeout of %v; raise --timeout if it needs longer", c.TaskName, c.options.Timeout)}
 	case result.Stopped != nil:
+		c.lossReported = true
 		return exitError{exitLost, fmt.Errorf("stopped the command: %w", result.Stopped)}
 	}
 	return exitError{status: result.Status}
@@ -180,6 +184,8 @@ func (c *call) skip(err error) error {
 		return exitf(exitHeld, "skipped: %w; if it hangs, stop it with `runsingle release --force %s`, else raise --timeout", err, shellquote.Join(c.TaskName))
 	case busy.Holder.State == lockdriver.Stale:
 		return exitf(status, "skipped: %w; --no-garbage-collect leaves it, so run `runsingle release %s`", err, shellquote.Join(c.TaskName))
+	case busy.Holder.Died:
+		return exitf(status, "skipped: %w, which has died; it expires in %v, or run `runsingle release --force %s`", err, busy.Holder.ExpiresIn, shellquote.Join(c.TaskName))
 	case busy.Holder.Name != c.TaskName:
 		return exitf(status, "skipped: %w; rename one task, or see `runsingle init`", err)
 	}

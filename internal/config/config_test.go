@@ -56,7 +56,7 @@ func TestFileAsPeopleSaveIt(t *testing.T) {
 		NotifyStart: config.Text(""), FailedTopic: config.Text(""),
 	}
 	for _, text := range []string{
-		sample, "\ufeff" + strings.ReplaceAll(sample, "\n", "\r\n"), strings.TrimSpace(sample),
+		sample, "\ufeff" + strings.ReplaceAll(sample, "\n", "\r\n"), strings.TrimSpace(sample), "; old Mac\r" + strings.ReplaceAll(sample, "\n", "\r"),
 		strings.NewReplacer("[topic", "\n\n[Topic", "seed", "\tSEED").Replace(sample),
 	} {
 		file, err := config.Read(write(t, text))

@@ -118,7 +118,7 @@ func Read(path string) (*File, error) {
 }
 
 func parse(text string) (*File, error) {
-	lines := strings.Split(strings.ReplaceAll(text, "\r\n", "\n"), "\n")
+	lines := strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), "\n")
 	for i, line := range lines {
 		// The dialect drops bare double quotes, which no JSON survives.
 		key, value, _ := strings.Cut(line, "=")
@@ -159,7 +159,9 @@ func explain(err error, lines []string) error {
 	key, _, _ := strings.Cut(strings.TrimSpace(lines[number-1]), "=")
 	switch key = strings.TrimSpace(key); {
 	case strings.Contains(cause, "'_'") && !strings.ContainsAny(key, " :"):
-		return fmt.Errorf("line %d: unknown key %q; keys are written with hyphens, as in %q", number, key, strings.ReplaceAll(key, "_", "-"))
+		return fmt.Errorf("line %d: unknown key %q; keys have hyphens, never underscores (man runsingle lists them)", number, key)
+	case strings.Contains(cause, "U+00A0"):
+		return fmt.Errorf("line %d: it has a no-break space, as pasted text may; retype its spaces", number)
 	case strings.Contains(cause, "UTF-8"), strings.Contains(cause, "NUL"):
 		return fmt.Errorf("line %d: not UTF-8 text; save the file as UTF-8", number)
 	}

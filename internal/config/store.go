@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"strings"
 )
 
 // SystemPath is the config file that every command falls back on.
@@ -45,6 +46,9 @@ func Load(from Sources) (Settings, error) {
 	}
 	if path.Set && path.Text == "" {
 		return s, errors.New("--config or RUNSINGLE_CONFIG is empty; name a file, or leave it out")
+	}
+	if strings.Contains(path.Text, "://") {
+		return s, errors.New("--config or RUNSINGLE_CONFIG takes a file; give a store's URL as --store")
 	}
 	if s.Path = cmp.Or(path.Text, from.DefaultPath); s.Path != "" {
 		var err error

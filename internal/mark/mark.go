@@ -40,7 +40,7 @@ func Value(e lockdriver.Entry) (string, error) {
 }
 
 // A Mark is one goroutine's view of a stored value. The empty value is absent.
-// Errors are [lockdriver.ErrUnavailable].
+// Errors are as from [retry.Do].
 type Mark struct {
 	driver lockdriver.LockDriver
 	name   string
@@ -86,8 +86,19 @@ func (m *Mark) Set(ctx context.Context, value string, ttl time.Duration) error {
 	return m.Update(ctx, ttl, func(string) string { return value })
 }
 
-// Update atomically replaces the value with change's result, kept for ttl.
-// Change may be called more than once.
+// Swap stores value for ttl, and reports true, only if the mark holds old.
+func (m *Mark) Swap(ctx context.Context, old, value string, ttl time.Duration) (swapped bool, err error) {
+	err = m.Update(ctx, ttl, func(current string) string {
+		if swapped = current == old; swapped {
+			return value
+		}
+		return current
+	})
+	return swapped && err == nil, err
+}
+
+// Update atomically replaces the value with change's result, kept for ttl if
+// that differs. Change may be called more than once.
 func (m *Mark) Update(ctx context.Context, ttl time.Duration, change func(old string) string) error {
 	var doubtful *string // sent, with no reply
 	return retry.Do(ctx, retry.Patience, func(ctx context.Context) error {
@@ -102,6 +113,9 @@ func (m *Mark) Update(ctx context.Context, ttl time.Duration, change func(old st
 				return err
 			}
 			value := change(old)
+			if value == old && m.found {
+				return nil
+			}
 			written, err := m.write(ctx, value, int64(ttl/time.Second)+1)
 			if err != nil {
 				doubtful = &value

@@ -68,10 +68,13 @@ type Log struct {
 	driver lockdriver.LockDriver
 	task   string
 	mark   *mark.Mark
+	loaded string // the mark, as Load saw it
 	last   Record
 	begun  time.Time
 	sweep  bool
-	window *mark.Mark // this call's
+
+	window  *mark.Mark // this call's
+	spender string     // what Spent saw in it
 }
 
 // Of returns the log of task, without reading it.
@@ -82,23 +85,25 @@ func Of(driver lockdriver.LockDriver, task string) *Log {
 
 // Load returns the record and the store's Unix time.
 func (l *Log) Load(ctx context.Context) (r Record, now int64, err error) {
-	value, err := l.mark.Load(ctx)
-	l.last = decode(value)
+	l.loaded, err = l.mark.Load(ctx)
+	l.last = decode(l.loaded)
 	return l.last, l.mark.Now(), err
 }
 
-// Begin records the start of a run under lock, after a Load under that lock.
-// It spends window, if there is one.
-func (l *Log) Begin(ctx context.Context, lock *lockdriver.Lock, window *Window, slot int64) error {
+// Begin records the start of a run under lock, and spends window if there is
+// one. Load, and Spent for a window, must have been called under that lock.
+// After an error the run must not start.
+func (l *Log) Begin(lock *lockdriver.Lock, window *Window, slot int64) error {
+	ctx := lock.Context()
 	if err := l.settleWindow(ctx); err != nil {
 		return err
 	}
+	now := l.mark.Now()
 	if _, tail := markNames(l.task); tail != "" {
-		if err := mark.At(l.driver, tail).Set(ctx, none, keepRecords); err != nil {
+		if err := mark.At(l.driver, tail).Set(ctx, fmt.Sprint(now), keepRecords); err != nil {
 			return err
 		}
 	}
-	now := l.mark.Now()
 	r := Record{Start: now, Exit: running, Success: l.last.Success, Host: host.Name(), Slot: slot, id: lock.ID(), swept: cmp.Or(l.last.swept, now)}
 	if window != nil {
 		r.window = window.key
@@ -107,11 +112,16 @@ func (l *Log) Begin(ctx context.Context, lock *lockdriver.Lock, window *Window, 
 		}
 	}
 	l.last, l.begun = r, time.Now()
-	// The record comes first: a crash between the two then spends nothing.
-	if err := l.mark.Set(ctx, r.encode(), keepRecords); err != nil || window == nil {
-		return err
+	// The record comes first: a crash between the two then spends nothing. Swaps
+	// keep a holder that was frozen here from undoing its successor's run.
+	ours, err := l.mark.Swap(ctx, l.loaded, r.encode(), keepRecords)
+	if ours && window != nil {
+		ours, err = l.spend(ctx, window)
 	}
-	return l.windowMark(window).Set(ctx, r.id, window.keep)
+	if err = cmp.Or(err, context.Cause(ctx)); err == nil && !ours {
+		err = fmt.Errorf("%w: %q: another run has been recorded meanwhile", lockdriver.ErrLost, l.task)
+	}
+	return err
 }
 
 // End records how the run ended, unless a later run has begun.
@@ -131,6 +141,14 @@ func (l *Log) End(ctx context.Context, exit int) error {
 
 // Forget removes the record.
 func (l *Log) Forget(ctx context.Context) error {
+	if _, _, err := l.Load(ctx); err != nil {
+		return err
+	}
+	if l.last.Finished() {
+		if err := l.settleWindow(ctx); err != nil {
+			return err
+		}
+	}
 	if _, tail := markNames(l.task); tail != "" {
 		if err := mark.At(l.driver, tail).Set(ctx, "", 0); err != nil {
 			return err

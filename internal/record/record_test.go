@@ -1,6 +1,7 @@
 package record_test
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -35,7 +36,7 @@ func call(t *testing.T, d lockdriver.LockDriver, task string, w *record.Window, 
 	}
 	_, _, err = log.Load(ctx)
 	must(err)
-	must(log.Begin(ctx, lock, w, 0))
+	must(log.Begin(lock, w, 0))
 	if exit != died {
 		must(log.End(ctx, exit))
 	}
@@ -122,5 +123,24 @@ func TestAllListsWholeNamesAndStates(t *testing.T) {
 		if s.State != want[s.Task] || (s.Success != 0) != (s.State == record.Succeeded) {
 			t.Errorf("%+v", s)
 		}
+	}
+}
+
+func TestHolderThatStallsBeforeBeginningUndoesNothing(t *testing.T) {
+	var store memstore.Store
+	ctx, d, w := t.Context(), store.Client(nil), record.Day(time.Now())
+	lock, _ := lockdriver.Get(ctx, d, "job", lockdriver.Options{Timeout: time.Hour})
+	defer func() { _ = lockdriver.Release(lock) }()
+	stalled := record.Of(d, "job")
+	_, _ = stalled.Spent(ctx, w, true)
+	_, _, _ = stalled.Load(ctx)
+
+	store.Wipe()
+	call(t, d, "job", w, true, 0)
+	if err := errors.Join(stalled.Begin(lock, w, 0), stalled.Refund(ctx)); !errors.Is(err, lockdriver.ErrLost) {
+		t.Fatal(err)
+	}
+	if s, _ := record.Of(d, "job").Status(ctx); s.State != record.Succeeded || call(t, d, "job", w, true, 0) {
+		t.Fatalf("the successor's run was undone: %+v", s)
 	}
 }

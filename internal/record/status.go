@@ -68,12 +68,13 @@ func All(ctx context.Context, driver lockdriver.LockDriver) ([]Status, error) {
 	if err != nil {
 		return nil, err
 	}
-	tails, locks := map[string]string{}, map[string]lockdriver.Entry{}
+	tails, holders := map[string]string{}, map[string]lockdriver.Holder{}
 	for _, e := range entries {
 		if hash, tail, ok := split(e, tailKind); ok {
 			tails[hash] = tail
 		} else if !e.IsMark() {
-			locks[e.Name] = e
+			h := e.Holder()
+			holders[h.ID] = h
 		}
 	}
 	var all []Status
@@ -87,9 +88,10 @@ func All(ctx context.Context, driver lockdriver.LockDriver) ([]Status, error) {
 			return nil, err
 		}
 		s := Status{Record: decode(value), Task: head + tails[hash], Now: e.Now}
-		if s.State = s.state(); s.State == Running && !s.heldBy(locks[s.Task].Holder()) {
+		if s.State = s.state(); s.State == Running && !s.heldBy(holders[s.id]) {
 			// A list is not a snapshot, so look again in the right order.
-			if s, err = Of(driver, s.Task).Status(ctx); err != nil {
+			log := Log{driver: driver, task: s.Task, mark: mark.At(driver, e.Name)}
+			if s, err = log.Status(ctx); err != nil {
 				return nil, err
 			}
 		}

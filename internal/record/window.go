@@ -25,6 +25,9 @@ type Window struct {
 	keep time.Duration
 }
 
+// Extend keeps the window spent for longer, for calls that wait for the lock.
+func (w *Window) Extend(d time.Duration) { w.keep += d }
+
 func (w *Window) String() string { return w.key }
 
 // Every returns the window of the given length, counted from the Unix epoch,
@@ -61,7 +64,7 @@ func (l *Log) windowMark(w *Window) *mark.Mark {
 // or is unfinished does not count; under the lock, unfinished means abandoned.
 func (l *Log) Spent(ctx context.Context, w *Window, retryFailed bool) (bool, error) {
 	id, err := l.windowMark(w).Load(ctx)
-	if id == "" || !retryFailed || id == failed {
+	if l.spender = id; id == "" || !retryFailed || id == failed {
 		return id != "" && !retryFailed, err
 	}
 	last, _, err := l.Load(ctx)
@@ -69,8 +72,34 @@ func (l *Log) Spent(ctx context.Context, w *Window, retryFailed bool) (bool, err
 		return err == nil && last.Exit == 0, err
 	}
 	// A later run has begun, and may have marked this one failed meanwhile.
-	id, err = l.window.Load(ctx)
-	return id != "" && id != failed, err
+	l.spender, err = l.window.Load(ctx)
+	return l.spender != "" && l.spender != failed, err
+}
+
+func (l *Log) spend(ctx context.Context, w *Window) (ours bool, err error) {
+	err = l.window.Update(ctx, w.keep, func(id string) string {
+		if ours = id == l.spender || id == failed || id == ""; ours {
+			return l.last.id
+		}
+		return id
+	})
+	return ours, err
+}
+
+// Refund undoes Begin's spending of the window, for a run that never started.
+func (l *Log) Refund(ctx context.Context) error {
+	if l.window == nil {
+		return nil
+	}
+	if id, err := l.window.Load(ctx); id != l.last.id || l.begun.IsZero() {
+		return err
+	}
+	previous := ""
+	if l.spender != "" {
+		previous = failed
+	}
+	_, err := l.window.Swap(ctx, l.last.id, previous, l.window.Left())
+	return err
 }
 
 // settleWindow moves the news of a failure from the record, which is about to
@@ -84,7 +113,8 @@ func (l *Log) settleWindow(ctx context.Context) error {
 	if id, err := m.Load(ctx); id != last.id {
 		return err
 	}
-	return m.Set(ctx, failed, m.Left())
+	_, err := m.Swap(ctx, last.id, failed, m.Left())
+	return err
 }
 
 // Sweep removes the task's expired windows, about once an hour.
