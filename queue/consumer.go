@@ -23,8 +23,8 @@ import (
 var (
 	// ErrRetry asks for another attempt, if any is left.
 	ErrRetry = errors.New("try again")
-	// ErrInterrupted asks for the message again without spending an attempt.
-	// So does any error once the handler's context has ended.
+	// ErrInterrupted asks for the message again, after a pause, without spending
+	// an attempt. So does any error once the handler's context has ended.
 	ErrInterrupted = errors.New("interrupted")
 )
 
@@ -137,6 +137,9 @@ func (c *Consumer) Run(ctx context.Context) error {
 		verdict := h.handle(ctx)
 		if c.cfg.Observe != nil {
 			c.cfg.Observe(h.event)
+		}
+		if h.event.Outcome == Interrupted { // its cause may last
+			retry.Sleep(ctx, troublePause)
 		}
 		return verdict
 	})

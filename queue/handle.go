@@ -94,7 +94,9 @@ func (h *handling) work(ctx context.Context, doom error) Verdict {
 	switch {
 	case err != nil && (ctx.Err() != nil || errors.Is(err, ErrInterrupted)):
 		h.message.Logger.Warn("requeued, with no attempt spent: " + err.Error())
-		h.saveProgress(ctx)
+		if d := h.delivery; d.Key != d.CopyKey && d.Reclaimed() { // else it is where the copy will look
+			h.saveProgress(ctx)
+		}
 		return h.end(Interrupted, Verdict{Again: true})
 	case errors.Is(err, ErrRetry) && h.message.Attempt < h.cfg.MaxAttempts:
 		p.attempts++

@@ -45,7 +45,12 @@ func decodeObject(body []byte) (fields map[string]any, err error) {
 func (c *Consumer) newMessage(id string, body []byte) (*Message, error) {
 	fields, err := decodeObject(body)
 	m := &Message{Topic: c.route.Topic, ID: id, Body: body, Fields: fields, Attempt: 1, Logger: c.log.With("id", id)}
-	if task := fields["task_id"]; task != nil {
+	switch task := fields["task_id"].(type) {
+	case nil:
+	case map[string]any, []any:
+		text, _ := json.Marshal(task)
+		m.Logger = m.Logger.With("task_id", string(text))
+	default:
 		m.Logger = m.Logger.With("task_id", task)
 	}
 	return m, err

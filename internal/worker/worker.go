@@ -77,7 +77,6 @@ func (w *Worker) handle(ctx context.Context, m *queue.Message) error {
 			return fmt.Errorf("%w by the shutdown: %w", queue.ErrInterrupted, err)
 		}
 	case isShortage(err):
-		retry.Sleep(w.Consuming, time.Second)
 		return fmt.Errorf("%w: %w", queue.ErrInterrupted, err)
 	}
 	return err
