@@ -11,6 +11,7 @@ import (
 	"github.com/runsingle/runsingle/internal/config"
 	"github.com/runsingle/runsingle/internal/daemon"
 	"github.com/runsingle/runsingle/internal/logline"
+	"github.com/runsingle/runsingle/internal/worker"
 )
 
 const foremanConfig = "foreman.ini"
@@ -53,9 +54,9 @@ type consume struct {
 
 func (c *consume) logger(level slog.Level) *slog.Logger {
 	if c.LogFormat == "json" {
-		return slog.New(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
+		return slog.New(slog.NewJSONHandler(worker.Stderr, &slog.HandlerOptions{Level: level}))
 	}
-	return logline.New(os.Stderr, level)
+	return logline.New(worker.Stderr, level)
 }
 
 func (c *consume) run(in *invocation) error {

@@ -31,7 +31,11 @@ type Daemon struct {
 // New checks its arguments, and connects to nothing. Health and metrics will be
 // served on listen, unless that is empty.
 func New(topics []*Topic, store lockdriver.LockDriver, listen string, log *slog.Logger) (*Daemon, error) {
-	if _, _, err := net.SplitHostPort(listen); err != nil && listen != "" {
+	_, port, err := net.SplitHostPort(listen)
+	if err == nil {
+		_, err = net.LookupPort("tcp", port)
+	}
+	if err != nil && listen != "" {
 		return nil, fmt.Errorf("listen: %w; write HOST:PORT, such as 127.0.0.1:9750", err)
 	}
 	d := &Daemon{topics: topics, store: store, listen: listen, log: log, meters: newMeters()}

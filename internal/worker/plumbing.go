@@ -3,6 +3,7 @@ package worker
 import (
 	"bytes"
 	"errors"
+	"io"
 	"log/slog"
 	"os"
 	"slices"
@@ -23,6 +24,21 @@ const (
 	// A longer line is passed on in pieces.
 	maxLine = 4 << 20
 )
+
+// Stdout and Stderr are the daemon's. Their writes take turns, because the two
+// may be one pipe, which would mix a large write with another.
+var (
+	Stdout, Stderr io.Writer = inTurn{os.Stdout}, inTurn{os.Stderr}
+	writing        sync.Mutex
+)
+
+type inTurn struct{ file *os.File }
+
+func (w inTurn) Write(text []byte) (int, error) {
+	writing.Lock()
+	defer writing.Unlock()
+	return w.file.Write(text)
+}
 
 // A plumbing is a command's stdin, stdout and stderr.
 type plumbing struct {
@@ -141,9 +157,9 @@ func (w *lineWriter) flush() {
 
 // emit makes one write, so that lines from parallel workers do not mix.
 func (w *lineWriter) emit(lines []byte) {
-	m, out, stream := w.message, os.Stdout, "stdout"
+	m, out, stream := w.message, Stdout, "stdout"
 	if w.isStderr {
-		out, stream = os.Stderr, "stderr"
+		out, stream = Stderr, "stderr"
 	}
 	labels, attrs := []string{m.Topic, m.ID}, []any{"topic", m.Topic, "id", m.ID, "stream", stream}
 	if task := m.Fields["task_id"]; task != nil {
@@ -151,7 +167,9 @@ func (w *lineWriter) emit(lines []byte) {
 	}
 	var text bytes.Buffer
 	prefix := logline.Prefix(labels...)
-	put := func(line []byte) { text.Write(append(append(append(text.AvailableBuffer(), prefix...), line...), '\n')) }
+	put := func(line []byte) {
+		text.Write(append(append(append(text.AvailableBuffer(), prefix...), line...), '\n'))
+	}
 	if w.asJSON {
 		log := slog.New(slog.NewJSONHandler(&text, nil)).With(attrs...)
 		put = func(line []byte) { log.Info(string(line)) }
