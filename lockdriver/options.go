@@ -79,7 +79,7 @@ func (o Options) ttl(elapsed time.Duration) int64 {
 	return seconds(cmp.Or(o.Lease, max(o.Timeout-elapsed, o.lease())))
 }
 
-func (o Options) checkEvery() time.Duration { return min(o.lease()/3, 5*time.Second) }
+func (o Options) checkEvery() time.Duration { return min(o.lease()/5, 5*time.Second) }
 
 // notice is how long before expiry the holder is told to stop.
 func (o Options) notice() time.Duration { return o.lease() / 5 }

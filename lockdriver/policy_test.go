@@ -142,7 +142,7 @@ func TestHolderKeepsTheLockPastItsTimeout(t *testing.T) {
 }
 
 func TestOutageInsideTheLeaseIsHarmless(t *testing.T) {
-	for opts, outage := range map[lockdriver.Options]time.Duration{hourly: 50 * time.Minute, leased: 1800 * time.Millisecond} {
+	for opts, outage := range map[lockdriver.Options]time.Duration{hourly: 50 * time.Minute, leased: 2700 * time.Millisecond} {
 		for phase := time.Duration(0); phase < 2*second; phase += 130 * time.Millisecond {
 			scenario(t, func(t *testing.T, _ *memstore.Store, holder, _ *link) {
 				lock := mustGet(t, holder, opts)

@@ -39,7 +39,7 @@ func (l *Lock) keep(ctx context.Context) (stop func()) {
 		}
 		defer checks.Done()
 		begun := time.Now()
-		call, cancel := context.WithTimeout(ctx, 2*every)
+		call, cancel := context.WithTimeout(ctx, 3*every)
 		defer cancel()
 		err := l.check(call)
 		l.mu.Lock()

@@ -157,14 +157,20 @@ var ordinaryJobs = []string{
 }
 
 func (c *contender) runToCompletion() bool {
-	r := c.try(tree{script: pick(c.random, ordinaryJobs...)}, pick(c.random, "--wait=0", "--wait=1h"))
+	// Where no fault is shared, nothing may disturb an ordinary run, and a lock
+	// that it leaks must stay to be seen.
+	lease, sharesFaults := "--lease=1h", strings.HasPrefix(c.storeURL, "mysql:")
+	if sharesFaults {
+		lease = "--lease=3"
+	}
+	r := c.try(tree{script: pick(c.random, ordinaryJobs...)}, lease, pick(c.random, "--wait=0", "--wait=1h"))
 	status, completed := r.wait(), strings.Contains(r.printed(), "completed")
 	switch {
 	case status == 0 && completed:
 		return true
 	case (status == exitSkipped || status == exitOverdue) && !completed:
 		c.tally.add("skipped")
-	case status == exitUnreachable && !completed, status == exitLost, status == exitKilled:
+	case sharesFaults && (status == exitUnreachable && !completed || status == exitLost || status == exitKilled):
 		// Another contender's fault may have taken the database away.
 		c.tally.add(fmt.Sprint("bystander exit ", status))
 	default:
@@ -189,6 +195,9 @@ func (c *contender) suffer(f *fault) bool {
 	f.strike(c, r)
 	// Whatever the fault, a short lease may have run out as well.
 	r.expectExit(f.exit, exitLost, exitKilled)
+	if r.wait() != f.exit {
+		c.tally.add("lease ran out")
+	}
 	r.awaitJobGone()
 	return true
 }

@@ -137,6 +137,32 @@ func TestLockCoversAChildLeftInTheBackground(t *testing.T) {
 	})
 }
 
+func TestLockCoversAChainOfShortProcesses(t *testing.T) {
+	onEachStore(t, func(t *testing.T, k task) {
+		r := k.start(`hop() { if [ $1 -gt 0 ]; then hop $(($1 - 1)) & else echo landed; fi; }; hop 300`)
+		r.expectExit(0)
+		r.expectOutput("landed")
+	})
+}
+
+func TestZombieOfADaemonDoesNotHoldTheLock(t *testing.T) {
+	onEachStore(t, func(t *testing.T, k task) {
+		r := k.start(`(sleep 0.1 & exec setsid sleep 300) & echo "beating daemon $!"`)
+		r.expectExit(0)
+		must(t, syscall.Kill(r.processes()["daemon"], syscall.SIGKILL))
+	})
+}
+
+func TestBackgroundWorkCutShortIsNoSuccess(t *testing.T) {
+	onEachStore(t, func(t *testing.T, k task) {
+		holder := k.hold(tree{`beat main & echo "beating shell $$"`, 2})
+		testserver.Eventually(t, "the command to exit", func() bool { return state(holder.processes()["shell"]) == 'X' })
+		k.awaitBeats()
+		holder.signal(syscall.SIGTERM)
+		holder.expectExit(143)
+	})
+}
+
 func TestDaemonNeitherHoldsTheLockNorDies(t *testing.T) {
 	t.Parallel()
 	testserver.EachStore(t, func(t *testing.T, storeURL string) {

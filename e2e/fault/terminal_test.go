@@ -85,6 +85,7 @@ func TestTerminalInput(t *testing.T) {
 		for i, command := range []string{
 			`locked '` + ask + `'`,
 			`locked '` + ask + `' | cat`,
+			`locked 'exec timeout 300 sh -c '\''` + ask + `'\' | cat`,
 			`true | locked '` + ask + `'`,
 			`locked 'stty sane -echo; ` + ask + `' >/dev/null`,
 			// A pager beside the job keeps the terminal, and a calling script gets it back.
@@ -101,10 +102,24 @@ func TestTerminalInput(t *testing.T) {
 	})
 }
 
+func TestJobThatCanNeverGetTheTerminalIsStopped(t *testing.T) {
+	onEachStore(t, func(t *testing.T, k task) {
+		term := k.openTerminal()
+		term.press(`( { locked 'beat main; cat /dev/tty'; echo "ended $?"; } & )` + "\n")
+		term.expectStatus(0)
+		term.awaitProcesses(1)
+		term.finish()
+		term.awaitOutput("ended 143")
+		k.expectFree()
+	})
+}
+
 func TestCtrlC(t *testing.T) {
 	onEachStore(t, func(t *testing.T, k task) {
 		const job = `locked 'beat child & setsid beat session & exec beat main'`
-		for _, command := range []string{job, "true | " + job, "cat | " + job + " | cat"} {
+		const trapping = `locked 'trap "exit 130" INT; beat child & setsid beat session & beat main & wait'`
+		const loop = "for i in 1 2; do " + job + "; done"
+		for _, command := range []string{job, "true | " + job, "cat | " + job + " | cat", trapping, loop, shellquote.Join("bash", "-c", loop)} {
 			term := k.openTerminal()
 			term.press(command + "\n")
 			term.awaitProcesses(3)
@@ -184,7 +199,7 @@ func TestKeysStillWorkWhenOnlyABackgroundChildIsLeft(t *testing.T) {
 		awaitWrapperInForeground()
 		k.awaitBeats()
 		term.press(ctrlC)
-		term.expectStatus(0)
+		term.expectStatus(130)
 		term.expectJobGone()
 		k.expectFree()
 	})

@@ -42,7 +42,7 @@ type call struct {
 	driver  lockdriver.LockDriver
 	history *record.Log // nil unless recording
 
-	lossReported bool
+	lossReported, interrupted bool
 }
 
 func (w *wrapper) run(in *invocation) error {
@@ -64,7 +64,10 @@ func (w *wrapper) run(in *invocation) error {
 	if w.Record || settings.Record || c.window != nil {
 		c.history = record.Of(c.driver, w.TaskName)
 	}
-	return c.runLocked()
+	if err = c.runLocked(); c.interrupted {
+		job.DieOfInterrupt()
+	}
+	return err
 }
 
 func (c *call) checkFlags() (err error) {
@@ -101,6 +104,7 @@ func (c *call) runLocked() error {
 	}
 	switch {
 	case sig != 0:
+		c.interrupted = sig == syscall.SIGINT
 		return exitf(128+int(sig), "%q did not run: %v", c.TaskName, sig)
 	case err != nil:
 		return c.skip(err)
@@ -147,6 +151,7 @@ func (c *call) runJob(lock *lockdriver.Lock, signals <-chan os.Signal) exitError
 		spec.KillAfter = c.options.Timeout
 	}
 	result, err := job.Run(context.Background(), spec)
+	c.interrupted = result.Interrupted
 	switch {
 	case err != nil:
 		c.refund()

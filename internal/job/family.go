@@ -23,12 +23,15 @@ type family struct {
 	tag     string         // else an orphan is known by this in its environment
 	known   map[int]uint64 // or by having been seen before: pid to start time
 	witness process        // what last showed that the job was not over
+
+	strayZombie bool // at the last look, the group had one whose parent is outside it
 }
 
 // A process is one line of the system's process table.
 type process struct {
 	pid, parent, group, session int
 	started                     uint64
+	zombie, stopped             bool
 }
 
 var jobCount atomic.Int64
@@ -97,14 +100,16 @@ func (f *family) remains(daemons bool) bool {
 		return !f.groupGone
 	}
 	session, _ := unix.Getsid(0)
-	if f.groupGone && !daemons && !mayHaveOrphanIn(session) {
+	orphaned, known := hasOrphan(func(its int) bool { return daemons || its == session })
+	if f.sole && orphaned {
+		return true
+	} else if f.groupGone && !daemons && known && !orphaned {
 		return false
 	}
 	counts := func(p process) bool { return daemons || p.session == session }
-	if p, alive := readProcess(f.witness.pid); alive && p.started == f.witness.started && counts(p) {
+	if p, found := readProcess(f.witness.pid); found && !p.zombie && p.started == f.witness.started && counts(p) {
 		return true
 	}
-	// One pass over the table can miss a process that forks and exits.
 	for range 2 {
 		members := f.members()
 		if i := slices.IndexFunc(members, counts); i >= 0 {
@@ -112,15 +117,23 @@ func (f *family) remains(daemons bool) bool {
 			return true
 		}
 	}
-	return false
+	// The table can miss a process that forks and exits. The kernel's word on the
+	// group stands, unless a zombie that a daemon never reaps explains it.
+	return !f.groupGone && !f.strayZombie
 }
 
 // members returns the job's live processes.
 func (f *family) members() (members []process) {
 	self, children := os.Getpid(), map[int][]process{}
+	f.strayZombie = false
 	for _, p := range processTable() {
 		started, seen := f.known[p.pid]
-		if f.inGroup(p) || seen && started == p.started ||
+		if p.zombie {
+			if f.inGroup(p) && p.parent != self {
+				parentGroup, err := syscall.Getpgid(p.parent)
+				f.strayZombie = f.strayZombie || err == nil && parentGroup != f.leader
+			}
+		} else if f.inGroup(p) || seen && started == p.started ||
 			p.parent == self && (f.sole || hasInEnvironment(p.pid, f.tag)) {
 			members = append(members, p)
 		} else {
@@ -133,4 +146,15 @@ func (f *family) members() (members []process) {
 		members = append(members, children[members[i].pid]...)
 	}
 	return members
+}
+
+// hasOrphan looks for an adopted process in a session that counts. It saves
+// reading the whole table, since the kernel gives orphans to the main thread.
+func hasOrphan(counts func(session int) bool) (found, known bool) {
+	children, known := childrenOf(os.Getpid())
+	return slices.ContainsFunc(children, func(pid int) bool {
+		// A child that has ended meanwhile may have left an orphan that is not listed.
+		session, err := unix.Getsid(pid)
+		return !isCommand(pid) && (err != nil || counts(session))
+	}), known
 }

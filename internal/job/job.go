@@ -57,6 +57,8 @@ type Spec struct {
 type Result struct {
 	// Status is the command's exit status, or 128 plus the signal.
 	Status int
+	// Interrupted is set if the command died of SIGINT.
+	Interrupted bool
 	// Stopped is why Run stopped the job, if it did so other than for a
 	// signal: ErrTimeout, or the cause from the lock's context or Run's own.
 	Stopped error
@@ -143,6 +145,10 @@ func (r *run) supervise(ctx, held context.Context) {
 			r.pass(sig.(syscall.Signal))
 		case sig := <-r.terminal.events():
 			r.pass(sig.(syscall.Signal))
+		case <-r.terminal.lookAgain():
+			if r.family.hasStoppedChild() {
+				r.stopped(syscall.SIGTTIN)
+			}
 		case <-timeout:
 			r.stop(ErrTimeout)
 		case <-aborted:
@@ -171,41 +177,58 @@ func (r *run) supervise(ctx, held context.Context) {
 
 func (r *run) changed(status syscall.WaitStatus) {
 	if status.Stopped() {
-		r.terminal.jobStopped(r.family, status.StopSignal())
+		r.stopped(status.StopSignal())
 		return
 	}
 	r.exited, r.result.Status = true, status.ExitStatus()
 	if status.Signaled() {
-		r.result.Status = 128 + int(status.Signal())
+		r.result.Status, r.result.Interrupted = 128+int(status.Signal()), status.Signal() == syscall.SIGINT
 	}
 	// A shell's background children ignore these signals, and those in other
 	// groups never get them. What ended the command was meant for them too.
 	switch sig := syscall.Signal(r.result.Status - 128); sig {
 	case syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGTERM:
-		if status.Signaled() || sig == r.interrupted {
-			r.terminal.jobInterrupted(sig, sig == r.interrupted)
+		if r.result.Interrupted && sig != r.interrupted {
+			r.terminal.shareInterrupt()
+		}
+		if status.Signaled() || sig == r.interrupted || r.terminal.isLent() {
 			r.stop(errSignalled)
 		}
 	}
+}
+
+func (r *run) stopped(sig syscall.Signal) {
+	if hopeless := r.terminal.jobStopped(r.family, sig); hopeless {
+		r.stopFor(syscall.SIGHUP)
+	}
+}
+
+// stopFor stops the job for a signal. A command that has ended cannot report
+// that, and its success would hide that the rest was cut short.
+func (r *run) stopFor(sig syscall.Signal) {
+	if r.exited && r.result.Status == 0 && r.graceEnds.IsZero() {
+		r.result.Status = 128 + int(sig)
+	}
+	r.stop(errSignalled)
 }
 
 func (r *run) pass(sig syscall.Signal) {
 	switch sig {
 	case syscall.SIGPIPE:
 	case syscall.SIGTERM:
-		r.stop(errSignalled)
+		r.stopFor(sig)
 	case syscall.SIGCONT:
 		r.terminal.resume(r.family)
 	case syscall.SIGTSTP:
 		r.terminal.suspend(r.family)
 		if r.exited { // so nothing will report that it has stopped
-			r.terminal.jobStopped(r.family, sig)
+			r.stopped(sig)
 		}
 	case syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT:
 		r.interrupted = sig
 		r.family.signalGroup(sig)
 		if r.exited { // as in changed, what is left would ignore it
-			r.stop(errSignalled)
+			r.stopFor(sig)
 		}
 	default:
 		r.family.signalGroup(sig)

@@ -7,8 +7,6 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-
-	"golang.org/x/sys/unix"
 )
 
 // hasProcessTable is false if /proc is missing or is another PID namespace's.
@@ -24,14 +22,14 @@ func processTable() (table []process) {
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {
 		pid, _ := strconv.Atoi(entry.Name())
-		if p, alive := readProcess(pid); alive {
+		if p, found := readProcess(pid); found {
 			table = append(table, p)
 		}
 	}
 	return table
 }
 
-func readProcess(pid int) (p process, alive bool) {
+func readProcess(pid int) (p process, found bool) {
 	if pid == 0 {
 		return p, false
 	}
@@ -48,7 +46,9 @@ func readProcess(pid int) (p process, alive bool) {
 	p.session, _ = strconv.Atoi(fields[session])
 	p.started, _ = strconv.ParseUint(fields[started], 10, 64)
 	// A process whose main thread has ended looks like a zombie, and runs on.
-	return p, fields[state] != "X" && (fields[state] != "Z" || fields[threads] != "1")
+	p.zombie = fields[state] == "X" || fields[state] == "Z" && fields[threads] == "1"
+	p.stopped = fields[state] == "T"
+	return p, true
 }
 
 func hasInEnvironment(pid int, setting string) bool {
@@ -56,16 +56,13 @@ func hasInEnvironment(pid int, setting string) bool {
 	return slices.Contains(strings.Split(string(env), "\x00"), setting)
 }
 
-// mayHaveOrphanIn saves reading the whole table after every job. The kernel
-// gives orphans to the main thread.
-func mayHaveOrphanIn(session int) bool {
-	children, err := os.ReadFile("/proc/self/task/" + strconv.Itoa(os.Getpid()) + "/children")
-	for child := range strings.FieldsSeq(string(children)) {
-		pid, _ := strconv.Atoi(child)
-		// A child that has ended meanwhile may have left an orphan that is not listed.
-		if its, err := unix.Getsid(pid); err != nil || its == session && !isCommand(pid) {
-			return true
-		}
+// childrenOf returns the children of a process's main thread, if the kernel tells.
+func childrenOf(pid int) (children []int, known bool) {
+	id := strconv.Itoa(pid)
+	text, err := os.ReadFile("/proc/" + id + "/task/" + id + "/children")
+	for field := range strings.FieldsSeq(string(text)) {
+		child, _ := strconv.Atoi(field)
+		children = append(children, child)
 	}
-	return err != nil
+	return children, err == nil
 }

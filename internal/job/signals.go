@@ -6,9 +6,9 @@ import (
 	"syscall"
 )
 
-// Notify catches the signals that a stand-in for a job must handle. One that
-// was ignored at start, as under nohup, stays ignored for the job too. SIGPIPE
-// is caught so that a message to a closed stderr is not fatal.
+// Notify catches the signals that a stand-in for a job must handle. HUP or INT
+// that was ignored at start, as under nohup, stays ignored for the job too.
+// SIGPIPE is caught so that a message to a closed stderr is not fatal.
 func Notify() <-chan os.Signal {
 	signals := make(chan os.Signal, 16)
 	for _, sig := range []os.Signal{

@@ -29,4 +29,4 @@ func hasProcessTable() bool             { return false }
 func processTable() []process           { return nil }
 func readProcess(int) (process, bool)   { return process{}, false }
 func hasInEnvironment(int, string) bool { return false }
-func mayHaveOrphanIn(int) bool          { return false }
+func childrenOf(int) ([]int, bool)      { return nil, false }

@@ -3,7 +3,9 @@ package job
 import (
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -97,19 +99,38 @@ func (t *terminal) resume(job *family) {
 	job.signalGroup(syscall.SIGCONT)
 }
 
-// jobStopped stops this process too, since that is what the shell watches.
-func (t *terminal) jobStopped(job *family, sig syscall.Signal) {
+// lookAgain fires while a job that lacks the terminal may be waiting for it
+// unnoticed: a command such as timeout does not stop when its child does.
+func (t *terminal) lookAgain() <-chan time.Time {
+	if t == nil || t.wanted || t.suspended {
+		return nil
+	}
+	return time.After(time.Second)
+}
+
+func (f *family) hasStoppedChild() bool {
+	children, _ := childrenOf(f.leader)
+	return slices.ContainsFunc(children, func(pid int) bool {
+		p, _ := readProcess(pid)
+		return p.stopped && f.inGroup(p)
+	})
+}
+
+// jobStopped stops this process too, since that is what the shell watches. It
+// reports whether the job is waiting for a terminal that it can never get.
+func (t *terminal) jobStopped(job *family, sig syscall.Signal) (hopeless bool) {
 	if t == nil {
-		return
+		return false
 	}
 	asked := sig == syscall.SIGTTIN || sig == syscall.SIGTTOU
 	hadIt, suspended := t.lent, t.suspended
 	t.wanted, t.suspended = t.wanted || asked, false
-	session, _ := unix.Getsid(0)
 	switch {
 	case !asked && !hadIt && !suspended: // someone else's doing
-	case asked && t.ours(), !asked && session == syscall.Getpgrp(): // or no shell to resume us
+	case asked && t.ours(), !asked && !hasShell():
 		t.resume(job)
+	case asked && !hasShell():
+		return true
 	case asked:
 		t.lent = false
 		_ = syscall.Kill(0, syscall.SIGTTIN)
@@ -119,11 +140,38 @@ func (t *terminal) jobStopped(job *family, sig syscall.Signal) {
 	default:
 		_ = syscall.Kill(os.Getpid(), syscall.SIGSTOP)
 	}
+	return false
 }
 
-// jobInterrupted gives a calling script the Ctrl-C that only the job got.
-func (t *terminal) jobInterrupted(sig syscall.Signal, passedOn bool) {
-	if t != nil && t.lent && sig == syscall.SIGINT && !passedOn {
-		_ = syscall.Kill(0, sig)
+// hasShell reports whether an ancestor outside this process's group, and in its
+// session, is there to resume it.
+func hasShell() bool {
+	session, _ := unix.Getsid(0)
+	if !hasProcessTable() {
+		return session != syscall.Getpgrp()
+	}
+	p, found := readProcess(os.Getppid())
+	for found && p.group == syscall.Getpgrp() {
+		p, found = readProcess(p.parent)
+	}
+	return found && p.session == session
+}
+
+func (t *terminal) isLent() bool { return t != nil && t.lent }
+
+// shareInterrupt gives a calling script the Ctrl-C that only the job got.
+func (t *terminal) shareInterrupt() {
+	if t.isLent() {
+		_ = syscall.Kill(0, syscall.SIGINT)
+	}
+}
+
+// DieOfInterrupt ends this process by SIGINT if a shell on a terminal started
+// it. Bash goes on with a loop or script after a mere exit status of 130.
+func DieOfInterrupt() {
+	if t := openTerminal(); t != nil && hasShell() {
+		signal.Reset(syscall.SIGINT)
+		_ = syscall.Kill(os.Getpid(), syscall.SIGINT)
+		time.Sleep(time.Second) // for it to arrive
 	}
 }
