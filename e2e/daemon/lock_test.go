@@ -39,7 +39,7 @@ func (r *rig) ownStore() *testserver.Process {
 func TestTenJobsForOneCustomerAllRunInTurn(t *testing.T) {
 	eachBroker(t, func(t *testing.T, r *rig) {
 		r.store = testserver.NewStore(t, "mysql")
-		r.configure("cmd = step {{.id}} 0.05", "task-name = customer", "concurrency = 5")
+		r.configure("cmd = step customer {{.id}} 0.05", "task-name = customer", "concurrency = 5")
 		r.start().awaitHealth(true)
 		r.start().awaitHealth(true)
 		r.publish(jobs("", 10, "")...)

@@ -147,7 +147,7 @@ func (r *rig) count(prefix string) (count int) {
 
 func (r *rig) await(count int, prefix string) {
 	r.t.Helper()
-	testserver.Eventually(r.t, fmt.Sprintf("%d of %q", count, prefix), func() bool { return r.count(prefix) >= count })
+	testserver.Eventually(r.t, fmt.Sprintf("%d events that start with %q", count, prefix), func() bool { return r.count(prefix) >= count })
 }
 
 // settle stops the daemons once no message is left, so that the events are final.

@@ -27,7 +27,7 @@ func TestSoak(t *testing.T) {
 		total, random := *soakMessages, rand.New(rand.NewPCG(*soakSeed, 0))
 		store := testserver.MySQL(t)
 		r.store = store.NewDatabase(t).URL()
-		r.configure("cmd = step {{.id}} 0.005", "task-name = name-{{.name}}", "concurrency = 4", "lease = 3")
+		r.configure("cmd = step {{.name}} {{.id}} 0.005", "task-name = name-{{.name}}", "concurrency = 4", "lease = 3")
 		bodies := make([]string, total)
 		for i := range bodies {
 			bodies[i] = fmt.Sprintf(`{"id":%d,"name":%d}`, i, random.IntN(50))
@@ -94,13 +94,13 @@ func BenchmarkHotName(b *testing.B) {
 						r.broker = rabbit{testserver.SharedRabbitMQ(b), b}
 					}
 					r.store = testserver.NewStore(b, store)
-					r.configure("cmd = step {{.id}} 0.01", "task-name = hot", "concurrency = "+concurrency)
+					r.configure("cmd = step hot {{.id}} 0.01", "task-name = hot", "concurrency = "+concurrency)
 					r.start().awaitHealth(true)
 					like := r.start().awaitHealth(true).cmd
 					var serial time.Duration
 					for b.Loop() {
 						b.StopTimer()
-						loop := exec.Command("sh", "-c", fmt.Sprintf("for i in $(seq %d); do step $i 0.01; done", count))
+						loop := exec.Command("sh", "-c", fmt.Sprintf("for i in $(seq %d); do step hot $i 0.01; done", count))
 						loop.Dir, loop.Env = like.Dir, like.Env
 						begun := time.Now()
 						must(b, loop.Run())

@@ -15,7 +15,7 @@ import (
 // Less than a monitor's usual timeout, so that it gets the reason.
 const storePatience = 900 * time.Millisecond
 
-func (d *Daemon) serve(address string) (stop func() error, err error) {
+func (d *Daemon) serve(address string) (stop func(), err error) {
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
 		return nil, fmt.Errorf("listen: %w; use a free HOST:PORT, such as 127.0.0.1:9750", err)
@@ -28,7 +28,7 @@ func (d *Daemon) serve(address string) (stop func() error, err error) {
 		ErrorLog: slog.NewLogLogger(d.log.Handler(), slog.LevelWarn),
 	}
 	go server.Serve(listener) //nolint:errcheck // it ends only by Close
-	return server.Close, nil
+	return func() { server.Close() }, nil
 }
 
 func (d *Daemon) health(w http.ResponseWriter, r *http.Request) {
