@@ -25,7 +25,7 @@ type Daemon struct {
 	store     lockdriver.LockDriver
 	listen    string
 	log       *slog.Logger
-	meters    *meters
+	meters    []*meter
 }
 
 // New checks its arguments, and connects to nothing. Health and metrics will be
@@ -38,10 +38,10 @@ func New(topics []*Topic, store lockdriver.LockDriver, listen string, log *slog.
 	if err != nil && listen != "" {
 		return nil, fmt.Errorf("listen: %w; write HOST:PORT, such as 127.0.0.1:9750", err)
 	}
-	d := &Daemon{topics: topics, store: store, listen: listen, log: log, meters: newMeters()}
+	d := &Daemon{topics: topics, store: store, listen: listen, log: log}
 	for _, t := range topics {
 		t.config.Store, t.config.Logger = store, log
-		d.meters.watch(t)
+		d.meters = append(d.meters, newMeter(t))
 		consumer, err := queue.New(t.config)
 		if err != nil {
 			return nil, fmt.Errorf("topic %q: %w", t.Name, err)

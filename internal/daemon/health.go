@@ -22,7 +22,7 @@ func (d *Daemon) serve(address string) (stop func(), err error) {
 	}
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", d.health)
-	mux.HandleFunc("GET /metrics", d.meters.serve)
+	mux.HandleFunc("GET /metrics", d.metrics)
 	server := &http.Server{
 		Handler: mux, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute,
 		ErrorLog: slog.NewLogLogger(d.log.Handler(), slog.LevelWarn),

@@ -2,58 +2,124 @@ package daemon
 
 import (
 	"context"
+	"fmt"
+	"io"
+	"math"
 	"net/http"
+	"slices"
 	"strings"
-
-	"github.com/VictoriaMetrics/metrics"
+	"sync"
+	"time"
 
 	"github.com/runsingle/runsingle/queue"
 )
 
-type meters struct{ set *metrics.Set }
+// The text format is written here because the metrics libraries do work at
+// start-up, which would add a tenth to every cron tick.
 
-func newMeters() *meters {
-	metrics.ExposeMetadata(true)
-	return &meters{metrics.NewSet()}
+// Every series exists from the start, so that a monitor sees the first failure
+// as an increase.
+var outcomes = []queue.Outcome{
+	queue.Succeeded, queue.Failed, queue.Invalid, queue.Duplicate, queue.Retried, queue.Busy, queue.Interrupted, queue.Postponed,
 }
 
-// watch hooks into the topic's config. Every series exists from the start, so
-// that a monitor sees the first failure as an increase.
-func (m *meters) watch(t *Topic) {
-	topic := `{topic="` + strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`).Replace(t.Name) + `"`
-	jobs := map[queue.Outcome]*metrics.Counter{}
-	for _, outcome := range []queue.Outcome{
-		queue.Succeeded, queue.Failed, queue.Invalid, queue.Duplicate, queue.Retried, queue.Busy, queue.Interrupted, queue.Postponed,
-	} {
-		jobs[outcome] = m.set.NewCounter("runsingle_jobs_total" + topic + `,outcome="` + string(outcome) + `"}`)
-	}
-	topic += "}"
-	durations := m.set.NewPrometheusHistogramExt("runsingle_job_duration_seconds"+topic, []float64{.01, .1, 1, 10, 60, 600, 3600, 21600})
-	waits := m.set.NewPrometheusHistogramExt("runsingle_lock_wait_seconds"+topic, []float64{.001, .01, .1, 1, 10})
-	lost := m.set.NewCounter("runsingle_locks_lost_total" + topic)
-	inFlight := m.set.NewGauge("runsingle_jobs_in_flight"+topic, nil)
+// A meter counts one topic's jobs.
+type meter struct {
+	label string
 
+	mu               sync.Mutex
+	jobs             map[queue.Outcome]int
+	inFlight, lost   int
+	durations, waits histogram
+}
+
+// newMeter hooks into the topic's config.
+func newMeter(t *Topic) *meter {
+	m := &meter{
+		label:     `topic="` + strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`).Replace(t.Name) + `"`,
+		jobs:      map[queue.Outcome]int{},
+		durations: newHistogram(.01, .1, 1, 10, 60, 600, 3600, 21600),
+		waits:     newHistogram(.001, .01, .1, 1, 10),
+	}
 	handler := t.config.Handler
 	t.config.Handler = func(ctx context.Context, message *queue.Message) error {
-		inFlight.Inc()
-		defer inFlight.Dec()
+		m.addInFlight(1)
+		defer m.addInFlight(-1)
 		return handler(ctx, message)
 	}
-	t.config.Observe = func(e queue.Event) {
-		jobs[e.Outcome].Inc()
-		if e.Waited > 0 {
-			waits.Update(e.Waited.Seconds())
-		}
-		if e.Ran > 0 {
-			durations.Update(e.Ran.Seconds())
-		}
-		if e.LockLost {
-			lost.Inc()
-		}
+	t.config.Observe = m.observe
+	return m
+}
+
+func (m *meter) addInFlight(n int) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.inFlight += n
+}
+
+func (m *meter) observe(e queue.Event) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.jobs[e.Outcome]++
+	m.waits.add(e.Waited)
+	m.durations.add(e.Ran)
+	if e.LockLost {
+		m.lost++
 	}
 }
 
-func (m *meters) serve(w http.ResponseWriter, _ *http.Request) {
+func (d *Daemon) metrics(w http.ResponseWriter, _ *http.Request) {
+	var out strings.Builder // so that a slow reader holds no meter up
+	family := func(name, kind string, write func(m *meter, name string)) {
+		fmt.Fprintf(&out, "# TYPE %s %s\n", name, kind)
+		for _, m := range d.meters {
+			m.mu.Lock()
+			write(m, name)
+			m.mu.Unlock()
+		}
+	}
+	family("runsingle_jobs_total", "counter", func(m *meter, name string) {
+		for _, outcome := range outcomes {
+			sample(&out, name, fmt.Sprintf("%s,outcome=%q", m.label, outcome), m.jobs[outcome])
+		}
+	})
+	family("runsingle_jobs_in_flight", "gauge", func(m *meter, name string) { sample(&out, name, m.label, m.inFlight) })
+	family("runsingle_locks_lost_total", "counter", func(m *meter, name string) { sample(&out, name, m.label, m.lost) })
+	family("runsingle_job_duration_seconds", "histogram", func(m *meter, name string) { m.durations.write(&out, name, m.label) })
+	family("runsingle_lock_wait_seconds", "histogram", func(m *meter, name string) { m.waits.write(&out, name, m.label) })
 	w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
-	m.set.WritePrometheus(w)
+	fmt.Fprint(w, out.String())
+}
+
+func sample(out io.Writer, name, labels string, value any) {
+	fmt.Fprintf(out, "%s{%s} %v\n", name, labels, value)
+}
+
+type histogram struct {
+	bounds []float64 // seconds
+	counts []int
+	sum    float64
+}
+
+func newHistogram(bounds ...float64) histogram {
+	return histogram{bounds: append(bounds, math.Inf(1)), counts: make([]int, len(bounds)+1)}
+}
+
+// add ignores 0, which is an event's way of saying that the step did not happen.
+func (h *histogram) add(d time.Duration) {
+	if d > 0 {
+		bucket, _ := slices.BinarySearch(h.bounds, d.Seconds())
+		h.counts[bucket]++
+		h.sum += d.Seconds()
+	}
+}
+
+func (h *histogram) write(out io.Writer, name, label string) {
+	total := 0
+	for i, bound := range h.bounds {
+		total += h.counts[i]
+		sample(out, name+"_bucket", fmt.Sprintf(`%s,le="%v"`, label, bound), total)
+	}
+	sample(out, name+"_sum", label, h.sum)
+	sample(out, name+"_count", label, total)
 }
