@@ -77,7 +77,11 @@ func (t topology) delayed(ttl time.Duration) target {
 		if err := t.declare(conn); err != nil {
 			return err
 		}
-		isNew := isNotFound(findQueue(conn, name))
+		if isNotFound(findQueue(conn, name)) { // a sign may have outlived its queue
+			if err := withChannel(conn, func(ch *amqp091.Channel) error { return ch.ExchangeDelete(name, false, false) }); err != nil {
+				return err
+			}
+		}
 		// Only these settings keep a message until its next queue has it.
 		err := createQueue(conn, name, amqp091.Table{
 			"x-queue-type":              "quorum",
@@ -87,13 +91,27 @@ func (t topology) delayed(ttl time.Duration) target {
 			"x-dead-letter-strategy":    "at-least-once",
 			"x-overflow":                "reject-publish",
 		})
-		if err == nil && isNew {
-			closed := conn.NotifyClose(make(chan *amqp091.Error, 1))
-			select {
-			case <-time.After(settleTime):
-			case <-closed: //nolint:errcheck // the publish that follows reports it
-			}
+		if err != nil {
+			return err
 		}
-		return err
+		return settle(conn, name)
 	}}
+}
+
+// settle waits until a delay queue would survive a crash, also if another client
+// has just created it. An empty exchange of the same name is the sign that it would.
+func settle(conn *amqp091.Connection, name string) error {
+	err := withChannel(conn, func(ch *amqp091.Channel) error {
+		return ch.ExchangeDeclarePassive(name, amqp091.ExchangeDirect, true, false, true, false, nil)
+	})
+	if !isNotFound(err) {
+		return err
+	}
+	select {
+	case <-time.After(settleTime):
+	case <-conn.NotifyClose(make(chan *amqp091.Error, 1)): //nolint:errcheck // the next call reports it
+	}
+	return withChannel(conn, func(ch *amqp091.Channel) error {
+		return ch.ExchangeDeclare(name, amqp091.ExchangeDirect, true, false, true, false, nil)
+	})
 }

@@ -1,6 +1,7 @@
 package amqp_test
 
 import (
+	"context"
 	"crypto/x509"
 	"encoding/pem"
 	"fmt"
@@ -8,8 +9,11 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
+
+	amqp091 "github.com/rabbitmq/amqp091-go"
 
 	"github.com/runsingle/runsingle/internal/testserver"
 	"github.com/runsingle/runsingle/queue/amqp"
@@ -146,4 +150,38 @@ func loopbackCertificate(t *testing.T) (certFile, keyFile string) {
 		return path
 	}
 	return write("CERTIFICATE", pair.Certificate[0]), write("PRIVATE KEY", key)
+}
+
+func TestMessageInAnotherClientsNewDelayQueueSurvivesACrash(t *testing.T) {
+	t.Parallel()
+	node := testserver.RabbitMQ(t, testserver.RabbitOptions{})
+	config := amqp.Config{URL: node.URL(), Topic: "jobs"}
+	second := open(t, config)
+	probe.Publish(t, second, 0, "first")
+
+	conn, err := amqp091.Dial(node.URL())
+	probe.Must(t, err)
+	defer conn.Close()
+	ctx, cancel := context.WithCancel(t.Context())
+	var creator sync.WaitGroup
+	first := open(t, config)
+	creator.Go(func() { _ = first.Publish(ctx, 8*time.Second, []byte("creator")) })
+	testserver.Eventually(t, "the delay queue exists", func() bool {
+		ch, err := conn.Channel()
+		probe.Must(t, err)
+		_, err = ch.QueueDeclarePassive("jobs.delay.4096ms", true, false, false, false, nil)
+		return err == nil
+	})
+	probe.Publish(t, second, 8*time.Second, "confirmed")
+	node.Kill()
+	cancel()
+	creator.Wait()
+	node.Start()
+
+	consumer := probe.Consume(t, second, 1)
+	for held := consumer.Next(); ; held = consumer.Next() {
+		if held.Ack(); string(held.Body) == "confirmed" {
+			return
+		}
+	}
 }
