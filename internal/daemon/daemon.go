@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"runtime"
 	"syscall"
 
 	systemd "github.com/coreos/go-systemd/v22/daemon"
@@ -59,6 +60,8 @@ func New(topics []*Topic, store lockdriver.LockDriver, listen string, log *slog.
 
 // Run serves until a signal, then drains. A second signal stops the workers.
 func (d *Daemon) Run() error {
+	// A goroutine that starts a process keeps its processor until the exec is done.
+	runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + 4)
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGQUIT)
 	if !signal.Ignored(syscall.SIGHUP) {

@@ -1,18 +1,15 @@
 package worker
 
 import (
-	"bytes"
 	"errors"
-	"io"
-	"log/slog"
 	"os"
 	"slices"
 	"sync"
 	"syscall"
 	"time"
 
-	"github.com/runsingle/runsingle/internal/argv"
-	"github.com/runsingle/runsingle/internal/logline"
+	"golang.org/x/sys/unix"
+
 	"github.com/runsingle/runsingle/queue"
 )
 
@@ -21,161 +18,139 @@ const (
 	pipeMinimum = 4096
 	// And never holds more than this, for an unprivileged process.
 	pipeMaximum = 1 << 20
-	// A longer line is passed on in pieces.
-	maxLine = 4 << 20
+	// A command that ends sooner has its output read afterwards, which saves
+	// two goroutines and a dozen system calls.
+	relayAfter = 10 * time.Millisecond
 )
-
-// Stdout and Stderr are the daemon's. Their writes take turns, because the two
-// may be one pipe, which would mix a large write with another.
-var (
-	Stdout, Stderr io.Writer = inTurn{os.Stdout}, inTurn{os.Stderr}
-	writing        sync.Mutex
-)
-
-type inTurn struct{ file *os.File }
-
-func (w inTurn) Write(text []byte) (int, error) {
-	writing.Lock()
-	defer writing.Unlock()
-	return w.file.Write(text)
-}
 
 // A plumbing is a command's stdin, stdout and stderr.
 type plumbing struct {
-	ends    []*os.File // to close when the command has ended
-	outputs []*os.File
-	relayed sync.WaitGroup
+	theirs  []int    // the command's ends
+	feeding *os.File // a large input, still being written
+	outputs []*output
+	timer   *time.Timer
+	relayed chan struct{} // closed once the timer has started the relays
 }
 
 func (p *plumbing) open(m *queue.Message, asJSON bool) (files [3]uintptr, err error) {
 	for i := range files {
-		r, w, err := os.Pipe()
+		ends, err := newPipe()
 		if err != nil {
-			return files, err
+			return files, os.NewSyscallError("pipe", err)
 		}
+		theirs := ends[min(i, 1)]
+		files[i], p.theirs = uintptr(theirs), append(p.theirs, theirs)
 		if i == 0 {
-			files[i], p.ends = r.Fd(), append(p.ends, r, w)
-			feed(w, slices.Concat(m.Body, []byte("\n")))
-			continue
+			p.feed(ends[1], slices.Concat(m.Body, []byte("\n")))
+		} else {
+			p.outputs = append(p.outputs, newOutput(ends[0], lineWriter{message: m, isStderr: i == 2, asJSON: asJSON}))
 		}
-		files[i], p.ends, p.outputs = w.Fd(), append(p.ends, w), append(p.outputs, r)
-		p.relayed.Add(1)
-		go relay(r, &lineWriter{message: m, isStderr: i == 2, asJSON: asJSON}, sync.OnceFunc(p.relayed.Done))
 	}
+	p.relayed = make(chan struct{})
+	p.timer = time.AfterFunc(relayAfter, func() {
+		defer close(p.relayed)
+		for _, o := range p.outputs {
+			o.startRelay()
+		}
+	})
 	return files, nil
 }
 
 // feed drops what the command leaves unread.
-func feed(stdin *os.File, input []byte) {
-	write := func() {
-		_, _ = stdin.Write(input)
-		stdin.Close()
-	}
+func (p *plumbing) feed(fd int, input []byte) {
 	if len(input) <= pipeMinimum {
-		write()
-	} else {
-		go write()
+		_, _ = syscall.Write(fd, input)
+		_ = syscall.Close(fd)
+		return
 	}
+	_ = syscall.SetNonblock(fd, true)
+	p.feeding = os.NewFile(uintptr(fd), "stdin")
+	go func() {
+		_, _ = p.feeding.Write(input)
+		p.feeding.Close()
+	}()
 }
 
 // close returns once all that the command wrote has been passed on. It does not
 // wait for a daemon that the command has left holding the pipes.
 func (p *plumbing) close() {
-	for _, f := range p.ends {
-		f.Close()
+	for _, fd := range p.theirs {
+		_ = syscall.Close(fd)
 	}
-	for _, f := range p.outputs {
-		_ = f.SetReadDeadline(time.Unix(0, 1))
+	if p.feeding != nil {
+		p.feeding.Close()
 	}
-	p.relayed.Wait()
+	if p.timer != nil && !p.timer.Stop() {
+		<-p.relayed
+	}
+	for _, o := range p.outputs {
+		o.catchUp()
+	}
 }
 
 var buffers = sync.Pool{New: func() any { return new([32 << 10]byte) }}
 
-// relay copies until every writer has gone. A deadline tells it that the
-// command has ended: it empties the pipe, calls caughtUp, and carries on.
-func relay(pipe *os.File, out *lineWriter, caughtUp func()) {
+// An output is the reading end of a command's stdout or stderr.
+type output struct {
+	lineWriter
+	fd       int
+	pipe     *os.File // once relayed
+	caughtUp chan struct{}
+}
+
+func newOutput(fd int, lines lineWriter) *output {
+	_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETFL, unix.O_NONBLOCK)
+	return &output{lineWriter: lines, fd: fd}
+}
+
+func (o *output) catchUp() {
+	switch {
+	case o.pipe != nil:
+		_ = o.pipe.SetReadDeadline(time.Unix(0, 1))
+		<-o.caughtUp
+	case o.drain():
+		_ = syscall.Close(o.fd)
+	default:
+		o.startRelay()
+	}
+}
+
+// startRelay copies until every writer has gone. A deadline tells it that the
+// command has ended: it empties the pipe, says so, and carries on.
+func (o *output) startRelay() {
+	o.pipe, o.caughtUp = os.NewFile(uintptr(o.fd), "output"), make(chan struct{}, 1)
+	go func() {
+		buf := buffers.Get().(*[32 << 10]byte)
+		defer buffers.Put(buf)
+		defer close(o.caughtUp)
+		defer o.flush()
+		defer o.pipe.Close()
+		for {
+			n, err := o.pipe.Read(buf[:])
+			o.write(buf[:n])
+			if errors.Is(err, os.ErrDeadlineExceeded) {
+				o.drain()
+				err = o.pipe.SetReadDeadline(time.Time{})
+				o.caughtUp <- struct{}{}
+			}
+			if err != nil {
+				return
+			}
+		}
+	}()
+}
+
+// drain passes on what is in the pipe now, and reports whether that was the end.
+func (o *output) drain() (ended bool) {
 	buf := buffers.Get().(*[32 << 10]byte)
 	defer buffers.Put(buf)
-	defer caughtUp()
-	defer out.flush()
-	defer pipe.Close()
-	for {
-		n, err := pipe.Read(buf[:])
-		out.write(buf[:n])
-		if errors.Is(err, os.ErrDeadlineExceeded) {
-			if err = pipe.SetReadDeadline(time.Time{}); drain(pipe, buf[:], out) {
-				return
-			}
-			out.flush()
-			caughtUp()
+	defer o.flush()
+	for range pipeMaximum / len(buf) {
+		n, _ := syscall.Read(o.fd, buf[:])
+		if n <= 0 {
+			return n == 0
 		}
-		if err != nil {
-			return
-		}
+		o.write(buf[:n])
 	}
-}
-
-// drain reads what is in the pipe now, and reports whether that was the end.
-func drain(pipe *os.File, buf []byte, out *lineWriter) (ended bool) {
-	raw, err := pipe.SyscallConn()
-	return err != nil || raw.Control(func(fd uintptr) {
-		for range pipeMaximum / len(buf) {
-			n, _ := syscall.Read(int(fd), buf)
-			if ended = n == 0; n <= 0 {
-				return
-			}
-			out.write(buf[:n])
-		}
-	}) != nil || ended
-}
-
-// A lineWriter passes on whole lines, each labelled with its message.
-type lineWriter struct {
-	message          *queue.Message
-	isStderr, asJSON bool
-	partial          []byte
-}
-
-func (w *lineWriter) write(data []byte) {
-	end := bytes.LastIndexByte(data, '\n') + 1
-	if end > 0 {
-		w.emit(append(w.partial, data[:end]...))
-		w.partial = nil
-	}
-	if w.partial = append(w.partial, data[end:]...); len(w.partial) >= maxLine {
-		w.flush()
-	}
-}
-
-func (w *lineWriter) flush() {
-	if len(w.partial) > 0 {
-		w.emit(w.partial)
-		w.partial = nil
-	}
-}
-
-// emit makes one write, so that lines from parallel workers do not mix.
-func (w *lineWriter) emit(lines []byte) {
-	m, out, stream := w.message, Stdout, "stdout"
-	if w.isStderr {
-		out, stream = Stderr, "stderr"
-	}
-	labels, attrs := []string{m.Topic, m.ID}, []any{"topic", m.Topic, "id", m.ID, "stream", stream}
-	if task := m.Fields["task_id"]; task != nil {
-		labels, attrs = append(labels, argv.Print(task)), append(attrs, "task_id", task)
-	}
-	var text bytes.Buffer
-	prefix := logline.Prefix(labels...)
-	put := func(line []byte) {
-		text.Write(append(append(append(text.AvailableBuffer(), prefix...), line...), '\n'))
-	}
-	if w.asJSON {
-		log := slog.New(slog.NewJSONHandler(&text, nil)).With(attrs...)
-		put = func(line []byte) { log.Info(string(line)) }
-	}
-	for line := range bytes.Lines(lines) {
-		put(bytes.TrimSuffix(bytes.TrimSuffix(line, []byte("\n")), []byte("\r")))
-	}
-	_, _ = out.Write(text.Bytes())
+	return false
 }
