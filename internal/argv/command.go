@@ -56,7 +56,7 @@ func (c *Command) words(render func(*Text) (string, error)) (words []string, err
 		}
 		if c.isLine {
 			if words, err = shellquote.Split(text); err != nil {
-				err = fmt.Errorf("%w; close the quote, or put a backslash before it", err)
+				err = fmt.Errorf("%w; close the quote, and in a config file put the whole value in double quotes if it holds ; or #", err)
 			}
 			return words, err
 		}

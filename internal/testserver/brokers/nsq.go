@@ -66,6 +66,12 @@ func StartNSQD(t testserver.T, options NSQDOptions) *NSQD {
 	return n
 }
 
+// Restore queues a message that has been delivered once before, with its identity.
+func (n *NSQD) Restore(topic, id string, timestamp int64, body string) error {
+	message := &nsqd.Message{ID: nsqd.MessageID([]byte(id)), Timestamp: timestamp, Attempts: 1, Body: []byte(body)}
+	return n.running.(*nsqd.NSQD).GetTopic(topic).PutMessage(message)
+}
+
 // A Lookupd is an embedded nsqlookupd. It forgets everything when stopped, and a running nsqd
 // takes up to 30 s to register again.
 type Lookupd struct {

@@ -1,0 +1,11 @@
+CREATE TABLE locks (task_name varchar(255), lock_timestamp int, timeout int, lock_holder varchar(255), PRIMARY KEY (task_name)) CHARACTER SET latin1;
+INSERT INTO locks VALUES ('revoked', 1798908325, 3600, 'web1 pid=32547 timeout=3600 id=a31f0f0c25882efc space=3w3i1rhoj5k0i revoked');
+INSERT INTO locks VALUES ('runsingle:name32:MJQWG23VOAQPBH4ZQI======', 1798908325, 3600, 'web1 pid=32539 timeout=3600 id=20dd5a38a2069611 space=3w3i1rhoj5k0i');
+INSERT INTO locks VALUES ('runsingle:name32:OJ2W443JNZTWYZJ2OJ2W4ORWMRQWINZRGBRGKZLCMFTDGMJSGAZTMNJVGUZTCOBQMRTDSY3BME5GEYLDNN2XAIHQT6MYE===', 1798908325, 157680001, '1 1798908325 0 -1 0 0 1798908325 20dd5a38a2069611 - web1');
+INSERT INTO locks VALUES ('runsingle:once:0c95c7ece1ce1a9750275ef1c6d7ad6b:1728000000000+86400000000', 1798908325, 172803601, '1 40898896320ff151');
+INSERT INTO locks VALUES ('runsingle:once:0c95c7ece1ce1a9750275ef1c6d7ad6b:2027-01-02', 1798908324, 183601, '1 73f20bda4c29b98e');
+INSERT INTO locks VALUES ('runsingle:once:2b2a51df70a161c58c625648d5a5b96a:1798905600000+3600000', 1798908325, 10802, '1 failed');
+INSERT INTO locks VALUES ('runsingle:run:0c95c7ece1ce1a9750275ef1c6d7ad6b:billing', 1798908324, 157680002, '1 1798908325 4 3 1798908324 0 1798908324 40898896320ff151 1728000000000+86400000000 web1');
+INSERT INTO locks VALUES ('runsingle:run:2b2a51df70a161c58c625648d5a5b96a:hourly', 1798908325, 157680001, '1 1798908325 4 0 1798908325 0 1798908325 559568796d952439 - web1');
+INSERT INTO locks VALUES ('runsingle:run:521181365bba52a7608da7ee5bc84657:longlonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglong', 1798908325, 157680001, '1 1798908325 1 0 1798908325 0 1798908325 abb5e54f325077b2 - web1');
+INSERT INTO locks VALUES ('runsingle:tail:521181365bba52a7608da7ee5bc84657:longlonglonglonglonglonglonglonglonglong', 1798908325, 157680001, '1 1798908325');
