@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/runsingle/runsingle/internal/contexts"
 	"github.com/runsingle/runsingle/internal/retry"
 )
 
@@ -45,9 +46,8 @@ func Do(ctx context.Context, driver LockDriver, name string, opts Options, fn fu
 	if err != nil {
 		return err
 	}
-	work, cancel := context.WithCancelCause(lock.Context())
-	defer cancel(nil)
-	defer context.AfterFunc(ctx, func() { cancel(context.Cause(ctx)) })()
+	work, stop := contexts.Either(lock.Context(), ctx)
+	defer stop()
 	defer func() {
 		if released := Release(lock); released != nil {
 			err = errors.Join(err, released)

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/runsingle/runsingle/internal/mark"
+	"github.com/runsingle/runsingle/internal/queuename"
 	"github.com/runsingle/runsingle/internal/retry"
 	"github.com/runsingle/runsingle/lockdriver"
 )
@@ -104,7 +105,7 @@ func New(cfg Config) (*Consumer, error) {
 	c := &Consumer{cfg: cfg, route: cfg.Broker.Route()}
 	c.cfg.Concurrency = max(1, cfg.Concurrency)
 	c.cfg.RetryDelay = cmp.Or(cfg.RetryDelay, 15*time.Second)
-	c.cfg.FailedTopic = cmp.Or(cfg.FailedTopic, c.route.Topic+".failed")
+	c.cfg.FailedTopic = cmp.Or(cfg.FailedTopic, queuename.Failed(c.route.Topic))
 	if c.cfg.FailedTopic == c.route.Topic {
 		return nil, errors.New("failed-topic: it is the topic itself, so failures would loop; name another")
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/runsingle/runsingle/internal/contexts"
 	"github.com/runsingle/runsingle/internal/panics"
 	"github.com/runsingle/runsingle/internal/retry"
 	"github.com/runsingle/runsingle/lockdriver"
@@ -60,9 +61,8 @@ func (h *handling) handle(consuming context.Context) Verdict {
 		return h.end(Postponed, Verdict{Again: true})
 	}
 	h.message.Lock = turn.lock
-	ctx, cancel := context.WithCancelCause(turn.lock.Context())
-	defer cancel(nil)
-	defer context.AfterFunc(h.aborted, func() { cancel(ErrInterrupted) })()
+	ctx, stop := contexts.Either(turn.lock.Context(), h.aborted)
+	defer stop()
 	return h.work(ctx, nil)
 }
 

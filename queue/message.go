@@ -9,6 +9,7 @@ import (
 
 	"github.com/runsingle/runsingle/internal/mark"
 	"github.com/runsingle/runsingle/internal/panics"
+	"github.com/runsingle/runsingle/internal/queuename"
 	"github.com/runsingle/runsingle/lockdriver"
 )
 
@@ -58,7 +59,7 @@ func (c *Consumer) newMessage(id string, body []byte) (*Message, error) {
 
 func (c *Consumer) taskName(m *Message) (name string, err error) {
 	if c.cfg.TaskName == nil {
-		return DefaultTaskPrefix(c.route) + mark.Hash(string(m.Body)), nil
+		return queuename.LockPrefix(c.route.Group) + mark.Hash(string(m.Body)), nil
 	}
 	err = panics.AsError(func() (err error) {
 		name, err = c.cfg.TaskName(m)
@@ -68,15 +69,6 @@ func (c *Consumer) taskName(m *Message) (name string, err error) {
 		err = lockdriver.CheckName(name)
 	}
 	return name, err
-}
-
-// DefaultTaskPrefix, followed by a hash of the body, is the name of a message's
-// lock when Config.TaskName is nil.
-func DefaultTaskPrefix(route Route) string {
-	if len(route.Group) > 200 {
-		route.Group = mark.Hash(route.Group)
-	}
-	return "queue:" + route.Group + ":"
 }
 
 // An Event says what became of one delivery.

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/runsingle/runsingle/internal/contexts"
 	"github.com/runsingle/runsingle/internal/panics"
 	"github.com/runsingle/runsingle/internal/record"
 	"github.com/runsingle/runsingle/lockdriver"
@@ -133,9 +134,8 @@ func (t *tick) nextSlot(ctx context.Context, p *pair, history *record.Log) (slot
 
 func (t *tick) run(ctx context.Context, r *shared, p *pair, history *record.Log, lock *lockdriver.Lock) error {
 	log, begun := t.cfg.Logger.With("workspace", p.Workspace, "runner", p.ID), time.Now()
-	work, cancel := context.WithCancelCause(lock.Context())
-	defer cancel(nil)
-	defer context.AfterFunc(ctx, func() { cancel(context.Cause(ctx)) })()
+	work, stop := contexts.Either(lock.Context(), ctx)
+	defer stop()
 	log.Debug("run started")
 	err := panics.AsError(func() error { return r.Run(work, t.now, &Options{Workspace: p.Workspace, Logger: log}) })
 	exit := 0

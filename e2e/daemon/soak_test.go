@@ -6,12 +6,9 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
-	"os/exec"
 	"testing"
-	"time"
 
 	"github.com/runsingle/runsingle/internal/testserver"
-	"github.com/runsingle/runsingle/internal/testserver/brokers"
 )
 
 var (
@@ -79,40 +76,4 @@ func TestSoak(t *testing.T) {
 		t.Logf("%d messages, none lost, no overlap; %d runs cut short, %d repeated; %v",
 			total, r.count("start ")-r.count("end "), r.count("end ")-total, caused)
 	})
-}
-
-// BenchmarkHotName compares two daemons' time for 200 jobs of 10 ms under one name with the
-// time to run those jobs one after another.
-func BenchmarkHotName(b *testing.B) {
-	const count = 200
-	for _, kind := range []string{"nsq", "amqp"} {
-		for _, store := range []string{"file", "mysql"} {
-			for _, concurrency := range []string{"1", "8"} {
-				b.Run(kind+"/"+store+"/"+concurrency, func(b *testing.B) {
-					r := newRig(b, startNSQD(b, brokers.NSQDOptions{}))
-					if kind == "amqp" {
-						r.broker = rabbit{testserver.SharedRabbitMQ(b), b}
-					}
-					r.store = testserver.NewStore(b, store)
-					r.configure("cmd = step hot {{.id}} 0.01", "task-name = hot", "concurrency = "+concurrency)
-					r.start().awaitHealth(true)
-					like := r.start().awaitHealth(true).cmd
-					var serial time.Duration
-					for b.Loop() {
-						b.StopTimer()
-						loop := exec.Command("sh", "-c", fmt.Sprintf("for i in $(seq %d); do step hot $i 0.01; done", count))
-						loop.Dir, loop.Env = like.Dir, like.Env
-						begun := time.Now()
-						must(b, loop.Run())
-						serial += time.Since(begun)
-						before := r.count("end ")
-						b.StartTimer()
-						r.publish(jobs("", count, "")...)
-						r.await(before+count, "end ")
-					}
-					b.ReportMetric(float64(b.Elapsed())/float64(serial), "x-serial")
-				})
-			}
-		}
-	}
 }

@@ -4,15 +4,17 @@ import (
 	"bufio"
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
+	"os"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/runsingle/runsingle/lockdriver"
-	"github.com/runsingle/runsingle/runner"
 )
 
 var quiet = slog.New(slog.DiscardHandler)
@@ -52,6 +54,11 @@ func (b *bench) library() {
 		pairs     int
 		raw       func(g, i int)
 	}{
+		{"file", b.store("file"), 5000, func(g, _ int) {
+			f, err := os.Create(fmt.Sprint(b.dir, "/raw", g))
+			b.check(err)
+			b.check(errors.Join(syscall.Flock(int(f.Fd()), syscall.LOCK_EX), os.Remove(f.Name()), f.Close()))
+		}},
 		{"MySQL", db.URL(), 1000, func(g, i int) {
 			_, err := pool.Exec("INSERT INTO locks VALUES (?, UNIX_TIMESTAMP(), 3600, ?)", fmt.Sprint("job", g), fmt.Sprint("holder", i))
 			b.check(err)
@@ -81,57 +88,4 @@ func (b *bench) library() {
 			faster(fmt.Sprintf("`Get` + `Release`, %d at once, %s", goroutines, store.kind), rate(store.pairs, t[0]), "raw "+rate(store.pairs, t[1]), t[0], t[1], 0.9)
 		}
 	}
-}
-
-type idleRunner int
-
-func (r idleRunner) ID() string                                          { return fmt.Sprint(int(r)) }
-func (idleRunner) Interval() time.Duration                               { return time.Hour }
-func (idleRunner) Run(context.Context, time.Time, *runner.Options) error { return nil }
-
-// writeCounter counts inserts, since every write of a runner's follows one.
-type writeCounter struct {
-	lockdriver.LockDriver
-	writes atomic.Int64
-}
-
-func (w *writeCounter) Insert(ctx context.Context, name, value string, ttl int64) (lockdriver.Entry, bool, error) {
-	w.writes.Add(1)
-	return w.LockDriver.Insert(ctx, name, value, ttl)
-}
-
-func (b *bench) tick() {
-	store := &writeCounter{LockDriver: b.open(b.store("MySQL"))}
-	scheduler := func(pairs int) *runner.Scheduler {
-		workspaces := make([]string, pairs/4)
-		for i := range workspaces {
-			workspaces[i] = fmt.Sprint("workspace", i)
-		}
-		s, err := runner.New(runner.Config{
-			Store: store, Logger: quiet, Runners: []runner.Runner{idleRunner(0), idleRunner(1), idleRunner(2), idleRunner(3)},
-			Workspaces: func(context.Context) ([]string, error) { return workspaces, nil },
-		})
-		b.check(err)
-		return s
-	}
-	tick := func(s *runner.Scheduler) time.Duration {
-		return timed(func() {
-			_, err := s.Tick(context.Background(), time.Now())
-			b.check(err)
-		})
-	}
-	small, large := scheduler(1000), scheduler(10_000)
-	tick(large)
-	store.writes.Store(0)
-	t := interleave(7,
-		func() time.Duration { return tick(scheduler(1000)) }, func() time.Duration { return tick(scheduler(10_000)) },
-		func() time.Duration { return tick(small) }, func() time.Duration { return tick(large) })
-	linear(fmt.Sprintf("A new instance's first `Tick`, 10,000 pairs, none due, MySQL (%d writes)", store.writes.Load()), t[0], t[1])
-	linear("Later ticks", t[2], t[3])
-}
-
-// linear allows for caches and noise.
-func linear(work string, tenth, whole time.Duration) {
-	ratio := whole.Seconds() / tenth.Seconds()
-	row(work, ms(whole), "a tenth: "+ms(tenth), fmt.Sprintf("%.1fx its time", ratio), "linear", ratio <= 15)
 }

@@ -28,10 +28,12 @@ type bench struct {
 	hold        time.Duration
 }
 
-var sections = []struct {
+type section struct {
 	name string
 	run  func(*bench)
-}{
+}
+
+var sections = []section{
 	{"wrapper", (*bench).wrapper}, {"trips", (*bench).roundTrips}, {"stdout", (*bench).stdout},
 	{"wait", (*bench).wait}, {"stampede", (*bench).stampede}, {"library", (*bench).library},
 	{"consume", (*bench).consume}, {"handler", (*bench).handler}, {"hot", (*bench).hotName},
@@ -50,6 +52,12 @@ func main() {
 		fmt.Println()
 	}
 	flag.Parse()
+	for _, name := range flag.Args() {
+		if !slices.ContainsFunc(sections, func(s section) bool { return s.name == name }) {
+			flag.Usage()
+			os.Exit(2)
+		}
+	}
 	defer b.Close()
 	var err error
 	b.dir, err = os.MkdirTemp("", "runsingle-bench")
@@ -64,11 +72,10 @@ func main() {
 	for _, s := range sections {
 		if flag.NArg() == 0 || slices.Contains(flag.Args(), s.name) {
 			// What a section starts ends with it, and does not slow the next.
-			section := *b
-			section.Scope = new(testserver.Scope)
-			b.Cleanup(section.Close)
-			s.run(&section)
-			section.Close()
+			scoped := *b
+			scoped.Scope = new(testserver.Scope)
+			s.run(&scoped)
+			scoped.Close()
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bufio"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -65,6 +66,19 @@ func faster(work, measured, beside string, ours, theirs time.Duration, atLeast f
 func slower(work, peer string, ours, theirs time.Duration, atMost float64) {
 	ratio := ours.Seconds() / theirs.Seconds()
 	row(work, ms(ours), peer+" "+ms(theirs), fmt.Sprintf("%.2fx its time", ratio), fmt.Sprintf("at most %gx", atMost), ratio <= atMost)
+}
+
+// linear allows for caches and noise.
+func linear(work string, tenth, whole time.Duration, target string, met bool) {
+	ratio := whole.Seconds() / tenth.Seconds()
+	row(work, ms(whole), "a tenth: "+ms(tenth), fmt.Sprintf("%.1fx its time", ratio), "linear"+target, met && ratio <= 15)
+}
+
+// nextLine fails if the output has ended, which would look like great speed.
+func (b *bench) nextLine(lines *bufio.Scanner) {
+	if !lines.Scan() {
+		b.Fatalf("a job's output ended early")
+	}
 }
 
 // megabytes reads a field, such as VmHWM, of a live process's status.

@@ -40,7 +40,11 @@ func (b *bench) operators() {
 			t := interleave(step.rounds,
 				func() time.Duration { return b.run(b.command(small, step.name)) },
 				func() time.Duration { return b.run(b.command(large, step.name)) })
-			linear(fmt.Sprintf("`%s`, 100,000 entries, %s", step.name, kind), t[0], t[1])
+			target, met := "", true
+			if kind == "MySQL" && step.name == "list" {
+				target, met = ", under 1 s", t[1] < time.Second
+			}
+			linear(fmt.Sprintf("`%s`, 100,000 entries, %s", step.name, kind), t[0], t[1], target, met)
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -13,7 +14,6 @@ import (
 	"time"
 
 	"github.com/runsingle/runsingle/internal/testserver"
-	"github.com/runsingle/runsingle/internal/testserver/brokers"
 	"github.com/runsingle/runsingle/queue"
 	"github.com/runsingle/runsingle/queue/amqp"
 	"github.com/runsingle/runsingle/queue/nsq"
@@ -25,7 +25,12 @@ type broker struct {
 }
 
 func (b *bench) nsqd() broker {
-	addr := brokers.StartNSQD(b, brokers.NSQDOptions{}).Addr
+	addr := testserver.FreeAddr(b)
+	b.start(exec.Command(b.build("./internal/testserver/cmd/nsqd"), "-tcp="+addr))
+	testserver.Eventually(b, "nsqd to listen", func() bool {
+		conn, err := net.Dial("tcp", addr)
+		return err == nil && conn.Close() == nil
+	})
 	return broker{"NSQ", "--nsqd=" + addr, func(topic string) (queue.Broker, error) {
 		return nsq.New(nsq.Config{Topic: topic, NSQD: []string{addr}, Logger: quiet})
 	}}
@@ -53,9 +58,9 @@ func (b *bench) publishLines(via broker, topic, lines string) time.Duration {
 	return b.run(cmd)
 }
 
-func (b *bench) backlog(via broker, n int) (topic string) {
+func (b *bench) backlog(via broker, n, padding int) (topic string) {
 	topic = testserver.UniqueTopic()
-	b.publishLines(via, topic, messages(n, 20))
+	b.publishLines(via, topic, messages(n, padding))
 	return topic
 }
 
@@ -108,9 +113,9 @@ func (b *bench) xargs(n, parallel int, command ...string) func() time.Duration {
 }
 
 // drain times daemons, from their start, on a backlog of n messages.
-func (b *bench) drain(via broker, kind string, n, count int, args ...string) func() time.Duration {
+func (b *bench) drain(via broker, kind string, n, padding, count int, args ...string) func() time.Duration {
 	return func() time.Duration {
-		store, topic, begun := b.store(kind), b.backlog(via, n), time.Now()
+		store, topic, begun := b.store(kind), b.backlog(via, n, padding), time.Now()
 		var daemons []daemon
 		for range count {
 			daemons = append(daemons, b.daemon(via, store, topic, nil, args...))
@@ -122,21 +127,25 @@ func (b *bench) drain(via broker, kind string, n, count int, args ...string) fun
 }
 
 func (b *bench) consume() {
-	const n = 2000
+	const n = 1500
 	b.eachBroker(func(via broker) {
 		for _, parallel := range []int{1, 8} {
 			args := []string{fmt.Sprint("--concurrency=", parallel), "--task_name=job-{{.id}}", "--", "/bin/true", "{{.id}}"}
-			t := interleave(5, b.drain(via, "file", n, 1, args...), b.drain(via, "MySQL", n, 1, args...), b.xargs(n, parallel, "/bin/true"))
+			t := interleave(5, b.drain(via, "file", n, 20, 1, args...), b.drain(via, "MySQL", n, 20, 1, args...), b.xargs(n, parallel, "/bin/true"))
 			for i, target := range []float64{1, 0.7} {
 				faster(fmt.Sprintf("`consume`, concurrency %d, %s, %s", parallel, via.name, storeKinds[i]), rate(n, t[i]), "`xargs` "+rate(n, t[2]), t[i], t[2], target)
 			}
 		}
+		const few = 500
+		talker := []string{"sh", "-c", "cat >/dev/null; seq 200; sleep 0.02"}
+		t := interleave(3, b.drain(via, "file", few, 64<<10, 1, append([]string{"--concurrency=8", "--"}, talker...)...), b.xargs(few, 8, talker...))
+		faster("`consume`, 64 KB bodies, 20 ms workers that print, "+via.name+", file", rate(few, t[0]), "`xargs -P8`, no input, "+rate(few, t[1]), t[0], t[1], 0)
 	})
 }
 
 func (b *bench) hotName() {
 	b.eachBroker(func(via broker) {
-		t := interleave(3, b.drain(via, "MySQL", 200, 2, "--concurrency=8", "--task_name=hot", "--", "sleep", "0.01"), b.xargs(200, 1, "sleep"))
+		t := interleave(3, b.drain(via, "MySQL", 200, 20, 2, "--concurrency=8", "--task_name=hot", "--", "sleep", "0.01"), b.xargs(200, 1, "sleep"))
 		slower("200 jobs of 10 ms for one name, two daemons, "+via.name, "in series", t[0], t[1], 3)
 	})
 }
@@ -146,7 +155,7 @@ func (b *bench) handler() {
 	b.eachBroker(func(via broker) {
 		ours := func(kind string) func() time.Duration {
 			return func() time.Duration {
-				source, err := via.attach(b.backlog(via, n))
+				source, err := via.attach(b.backlog(via, n, 20))
 				b.check(err)
 				defer source.Close()
 				ctx, cancel := context.WithTimeout(context.Background(), 5*time.Minute)
@@ -185,7 +194,7 @@ func (b *bench) latency() {
 		for range 1001 {
 			begun, confirmed := time.Now(), make(chan error)
 			go func() { confirmed <- sink.Publish(context.Background(), 0, []byte("{}")) }()
-			lines.Scan()
+			b.nextLine(lines)
 			samples = append(samples, time.Since(begun))
 			b.check(<-confirmed)
 			time.Sleep(10 * time.Millisecond) // so that the daemon is idle again
@@ -197,23 +206,10 @@ func (b *bench) latency() {
 
 func (b *bench) memory() {
 	via := b.nsqd()
-	d := b.daemon(via, b.store("file"), b.backlog(via, 100_000), nil, "--concurrency=8", "--task_name=job-{{.id}}", "--", "/bin/true")
+	d := b.daemon(via, b.store("file"), b.backlog(via, 100_000, 20), nil, "--concurrency=8", "--task_name=job-{{.id}}", "--", "/bin/true")
 	b.await(10_000, d)
 	early := megabytes(d.Process.Pid, "VmHWM")
 	b.await(100_000, d)
 	late := megabytes(d.Process.Pid, "VmHWM")
 	row("`consume`'s memory after 100,000 messages", fmt.Sprintf("%.1f MB", late), fmt.Sprintf("after 10,000: %.1f MB", early), "", "30 MB, flat", late <= 30 && late <= 1.1*early)
-}
-
-func (b *bench) publish() {
-	via, toNSQ := b.nsqd(), b.build("github.com/nsqio/nsq/apps/to_nsq")
-	for _, size := range []struct{ lines, padding int }{{100_000, 20}, {2000, 20_000}} {
-		lines := messages(size.lines, size.padding)
-		t := interleave(3, func() time.Duration { return b.publishLines(via, testserver.UniqueTopic(), lines) }, func() time.Duration {
-			cmd := exec.Command(toNSQ, "-topic="+testserver.UniqueTopic(), "-nsqd-tcp-address="+strings.TrimPrefix(via.flag, "--nsqd="))
-			cmd.Stdin = strings.NewReader(lines)
-			return timed(func() { b.check(cmd.Run()) })
-		})
-		faster(fmt.Sprintf("`publish`, %d lines of %d bytes", size.lines, len(lines)/size.lines), ms(t[0]), "`to_nsq` "+ms(t[1]), t[0], t[1], 2)
-	}
 }

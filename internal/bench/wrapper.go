@@ -20,8 +20,8 @@ func (b *bench) locked(store, name string, args ...string) *exec.Cmd {
 }
 
 // holder starts a wrapper, and returns once its job is running.
-func (b *bench) holder(store, name string) (cmd *exec.Cmd, stop func()) {
-	cmd = b.locked(store, name, "--", "sh", "-c", "echo; exec sleep 3600")
+func (b *bench) holder(store, name string, flags ...string) (cmd *exec.Cmd, stop func()) {
+	cmd = b.locked(store, name, append(flags, "--", "sh", "-c", "echo; exec sleep 3600")...)
 	out, err := cmd.StdoutPipe()
 	b.check(err)
 	stop = b.start(cmd)
@@ -131,7 +131,7 @@ func (b *bench) wait() {
 			}
 			b.check(errors.Join(stdin.Close(), stdout.Close()))
 			lines := bufio.NewScanner(started)
-			lines.Scan()
+			b.nextLine(lines)
 			time.Sleep(500 * time.Millisecond) // for all to be waiting
 			if proxy != nil {
 				before := proxy.RoundTrips()
@@ -139,7 +139,7 @@ func (b *bench) wait() {
 				queries = max(queries, float64(proxy.RoundTrips()-before)/took.Seconds()/waiters)
 			}
 			for range waiters {
-				gaps = append(gaps, timed(func() { _, _ = io.WriteString(letGo, "\n"); lines.Scan() }))
+				gaps = append(gaps, timed(func() { _, _ = io.WriteString(letGo, "\n"); b.nextLine(lines) }))
 			}
 			b.check(errors.Join(letGo.Close(), started.Close()))
 		}
@@ -186,7 +186,7 @@ func (b *bench) holding() {
 	var holders []*exec.Cmd
 	var stops []func()
 	for _, kind := range storeKinds {
-		cmd, stop := b.holder(b.store(kind), "hold")
+		cmd, stop := b.holder(b.store(kind), "hold", "--lease=30") // so that every check writes
 		holders, stops = append(holders, cmd), append(stops, stop)
 	}
 	time.Sleep(b.hold)

@@ -109,12 +109,8 @@ func (c *consume) topics(settings config.Settings, command []string) (topics []*
 		return nil, fmt.Errorf(`no topics in %s; add a [topic "NAME"] section, name a file with -c, or give --topic`, cmp.Or(settings.Path, "./"+foremanConfig))
 	}
 	source := daemon.Source{File: settings.File, Address: c.Broker.address(), BrokerLog: c.logger(c.LogLevel)}
-	flags := config.Topic{
-		Channel: c.Channel, TaskName: c.TaskName, Timeout: c.Timeout, Lease: c.Lease,
-		Concurrency: c.Concurrency, MaxAttempts: c.MaxAttempts, RetryDelay: c.RetryDelay,
-	}
 	for _, name := range names {
-		t, err := source.Topic(name, flags, command)
+		t, err := source.Topic(name, c.override, command)
 		if err != nil {
 			return nil, err
 		}
@@ -122,4 +118,13 @@ func (c *consume) topics(settings config.Settings, command []string) (topics []*
 		topics = append(topics, t)
 	}
 	return topics, nil
+}
+
+func (c *consume) override(t *config.Topic) {
+	for key, flag := range map[*config.Value]config.Value{
+		&t.Channel: c.Channel, &t.TaskName: c.TaskName, &t.Timeout: c.Timeout, &t.Lease: c.Lease,
+		&t.Concurrency: c.Concurrency, &t.MaxAttempts: c.MaxAttempts, &t.RetryDelay: c.RetryDelay,
+	} {
+		*key = cmp.Or(flag, *key)
+	}
 }

@@ -22,9 +22,16 @@ func (r gcRow) cells() []string { return []string{strconv.Itoa(r.Removed)} }
 
 func (g *gc) run(in *invocation) error {
 	return in.withStore(func(driver lockdriver.LockDriver) error {
-		ctx := context.Background()
+		ctx, forgotten := context.Background(), 0
 		for _, name := range g.Forget {
-			if err := record.Of(driver, name).Forget(ctx); err != nil {
+			history := record.Of(driver, name)
+			last, _, err := history.Load(ctx)
+			if err == nil && last.Start == 0 {
+				in.log.Warn("no record to forget", "task", name)
+			} else if err == nil {
+				forgotten, err = forgotten+1, history.Forget(ctx)
+			}
+			if err != nil {
 				return err
 			}
 		}
@@ -34,6 +41,6 @@ func (g *gc) run(in *invocation) error {
 		} else if err != nil {
 			return err
 		}
-		return report(g.Report, "REMOVED", []gcRow{{removed}})
+		return report(g.Report, "REMOVED", []gcRow{{removed + forgotten}})
 	})
 }

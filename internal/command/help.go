@@ -10,7 +10,7 @@ const description = "Run a command once at a time, across hosts."
 
 // Synopsis and Examples are shared by --help and the manual page.
 const (
-	Synopsis = "runsingle --task_name=NAME --timeout=SECONDS [flags] -- COMMAND [ARG...]"
+	Synopsis = "runsingle --task_name=NAME --timeout=DURATION [flags] -- COMMAND [ARG...]"
 	Examples = `  # One backup at a time on this host:
   runsingle --store=file --task_name=backup --timeout=1h -- ./backup.sh
 

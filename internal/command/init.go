@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/runsingle/runsingle/internal/config"
 	"github.com/runsingle/runsingle/internal/mark"
 	"github.com/runsingle/runsingle/internal/retry"
 	"github.com/runsingle/runsingle/lockdriver"
@@ -31,7 +33,8 @@ type checkRow struct {
 func (r checkRow) cells() []string { return []string{r.Check, r.Result, r.Detail} }
 
 func (i *initStore) run(in *invocation) error {
-	if s, err := in.settings(""); err == nil && i.Print && s.Store == "" {
+	s, err := in.settings("")
+	if err == nil && i.Print && s.Store == "" {
 		_, err = fmt.Print(schema.Locks)
 		return err
 	}
@@ -45,11 +48,24 @@ func (i *initStore) run(in *invocation) error {
 			return err
 		}
 		rows, failure := examine(context.Background(), driver)
+		rows = append([]checkRow{describeStore(s)}, rows...)
 		if err := report(i.Report, "CHECK\tRESULT\tDETAIL", rows); err != nil || failure == nil {
 			return err
 		}
 		return failure
 	})
+}
+
+// describeStore leaves out the login, and options that may be another driver's secrets.
+func describeStore(s config.Settings) checkRow {
+	if s.Store == "" {
+		return checkRow{"store", "warning", "none is named, so locks cover one user on one host; set store under [common] in " + config.SystemPath}
+	}
+	address, _, _ := strings.Cut(s.Store, "?")
+	if scheme, rest, ok := strings.Cut(address, "://"); ok {
+		address = scheme + "://" + rest[strings.LastIndex(rest, "@")+1:]
+	}
+	return checkRow{"store", "ok", address + ", from " + s.StoreFrom}
 }
 
 // examine tries what a run would do, on a mark of its own.

@@ -24,6 +24,7 @@ type lockRow struct {
 	Age       float64          `json:"age_seconds"`
 	ExpiresIn float64          `json:"expires_in_seconds"`
 	Revoked   bool             `json:"revoked"`
+	Died      bool             `json:"died"`
 }
 
 func (r lockRow) cells() []string {
@@ -33,6 +34,9 @@ func (r lockRow) cells() []string {
 	}
 	if r.Revoked {
 		holder += " (revoked)"
+	}
+	if r.Died {
+		holder += " (died)"
 	}
 	if r.ExpiresIn < 0 {
 		expiry = secondsCell(-r.ExpiresIn) + " ago"
@@ -52,7 +56,7 @@ func (l *list) run(in *invocation) error {
 		}
 		rows := make([]lockRow, len(holders))
 		for i, h := range holders {
-			rows[i] = lockRow{h.Name, h.State, h.Host, h.PID, h.Since.UTC(), h.Age.Seconds(), h.ExpiresIn.Seconds(), h.Revoked}
+			rows[i] = lockRow{h.Name, h.State, h.Host, h.PID, h.Since.UTC(), h.Age.Seconds(), h.ExpiresIn.Seconds(), h.Revoked, h.Died}
 		}
 		return report(l.Report, "NAME\tSTATE\tHOLDER\tAGE\tEXPIRY", rows)
 	})

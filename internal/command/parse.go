@@ -72,7 +72,7 @@ func parse(args []string, in *invocation) (subcommand, error) {
 			args = []string{"--help"}
 		}
 		_, err := newParser(&g).Parse(args)
-		if err != nil && in.command == nil && strings.HasPrefix(err.Error(), "unexpected argument") {
+		if err != nil && in.command == nil && isStray(err) {
 			err = fmt.Errorf("%w: put -- before the command, or name a subcommand (%s)", err, strings.Join(subcommands, ", "))
 		}
 		return &g.Wrapper, usageError(err, args, "runsingle")
@@ -81,10 +81,15 @@ func parse(args []string, in *invocation) (subcommand, error) {
 	in.globalFlags = &g.Global
 	parsed, err := newParser(&g).Parse(withDoubleDashes(args))
 	if err != nil {
+		if name == "consume" && in.command == nil && isStray(err) {
+			err = fmt.Errorf("%w: put -- before the command", err)
+		}
 		return nil, usageError(err, args, "runsingle "+name)
 	}
 	return parsed.Selected().Target.Addr().Interface().(subcommand), nil
 }
+
+func isStray(err error) bool { return strings.HasPrefix(err.Error(), "unexpected argument") }
 
 // firstWord returns the first argument that is not a flag or its value, as far
 // as the flags that may precede a subcommand go.

@@ -45,6 +45,8 @@ func (r *release) run(in *invocation) error {
 			return report(r.Report, "NAME\tRESULT", []releaseRow{result})
 		case !isBusy:
 			return err
+		case busy.Holder.Died:
+			return exitf(exitHeld, "%w, which has died; add --force to remove it now", err)
 		case !force:
 			return exitf(exitHeld, "%w; add --force to stop its holder", err)
 		case busy.Holder.ID == "":

@@ -64,10 +64,10 @@ func (s *status) run(in *invocation) error {
 			return err
 		}
 		var rows []runRow
-		var late []string
+		var late []record.Status
 		for _, one := range all {
 			if rows = append(rows, newRunRow(one, maxAge)); rows[len(rows)-1].TooOld {
-				late = append(late, one.Task)
+				late = append(late, one)
 			}
 		}
 		err = report(s.Report, "NAME\tSTATE\tSTARTED\tHOST\tDURATION\tEXIT\tLAST SUCCESS", rows)
@@ -76,8 +76,10 @@ func (s *status) run(in *invocation) error {
 			return err
 		case len(all) == 0:
 			return exitf(exitTooOld, "no task has a record; run jobs with --record or --once-per")
+		case len(late) > 0 && late[0].State == record.Never:
+			return exitf(exitTooOld, "%q has no record; check the name, and run it with --record or --once-per", late[0].Task)
 		case len(late) > 0:
-			return exitf(exitTooOld, "no success in the last %v for %d of %d tasks, such as %q", maxAge, len(late), len(all), late[0])
+			return exitf(exitTooOld, "no success in the last %v for %d of %d tasks, such as %q", maxAge, len(late), len(all), late[0].Task)
 		}
 		return nil
 	})

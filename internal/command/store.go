@@ -62,7 +62,9 @@ func (in *invocation) open(s config.Settings) (lockdriver.LockDriver, error) {
 	maps.Copy(stores, in.stores)
 	scheme, _, _ := strings.Cut(s.Store, "://")
 	open := stores[strings.ToLower(scheme)]
-	if open == nil {
+	if strings.HasPrefix(s.Store, "'") {
+		return nil, exitf(exitConfig, "%s: single quotes are taken literally; use double quotes", s.StoreFrom)
+	} else if open == nil {
 		return nil, exitf(exitConfig, "%s: unknown kind of store; start it with %s://", s.StoreFrom, strings.Join(slices.Sorted(maps.Keys(stores)), ":// or "))
 	}
 	driver, err := open(s.Store)

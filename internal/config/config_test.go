@@ -24,12 +24,12 @@ func TestDurations(t *testing.T) {
 		"90": 90 * time.Second, "0.5": 500 * time.Millisecond, "010": 10 * time.Second, "0": 0, "5M": 5 * time.Minute,
 		"1h30m": 90 * time.Minute, "2d": 48 * time.Hour, "1.5d": 36 * time.Hour, "1d2h": 26 * time.Hour,
 	} {
-		if got, err := config.ParseDuration(text); got != want || err != nil {
+		if got, err := config.Text(text).Duration(0); got != want || err != nil {
 			t.Errorf("%s: %v, %v", text, got, err)
 		}
 	}
 	for _, text := range []string{"", "-1", "+1", "1d-2h", "d", "1h2d", "1d2", "0x10", "1e3", "1,5", "NaN", "999999d", "99999999999"} {
-		if got, err := config.ParseDuration(text); err == nil {
+		if got, err := config.Text(text).Duration(0); err == nil {
 			t.Errorf("%q was read as %v", text, got)
 		}
 	}

@@ -13,7 +13,7 @@ type Duration time.Duration
 
 // UnmarshalText implements [encoding.TextUnmarshaler].
 func (d *Duration) UnmarshalText(text []byte) error {
-	parsed, err := ParseDuration(string(text))
+	parsed, err := parseDuration(string(text))
 	*d = Duration(parsed)
 	return err
 }
@@ -23,7 +23,7 @@ func (v Value) Duration(otherwise time.Duration) (time.Duration, error) {
 	if !v.Set {
 		return otherwise, nil
 	}
-	return ParseDuration(v.Text)
+	return parseDuration(v.Text)
 }
 
 // Positive is Duration for a setting that may not be 0.
@@ -35,8 +35,8 @@ func (v Value) Positive(otherwise time.Duration) (time.Duration, error) {
 	return d, err
 }
 
-// ParseDuration reads 90, 0.5, 90s, 1h30m or 2d. It takes no sign.
-func ParseDuration(text string) (time.Duration, error) {
+// parseDuration reads 90, 0.5, 90s, 1h30m or 2d. It takes no sign.
+func parseDuration(text string) (time.Duration, error) {
 	bad := func() (time.Duration, error) {
 		return 0, fmt.Errorf("%q is not a duration; write seconds (90, 0.5) or units (90s, 5m, 1h30m, 2d)", text)
 	}

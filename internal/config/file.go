@@ -98,14 +98,14 @@ func (s *Switch) UnmarshalText(text []byte) (err error) {
 
 // Read reads the file at path. Errors are one line, and quote no value.
 func Read(path string) (*File, error) {
+	var text []byte
 	f, err := os.Open(path)
-	if err != nil {
-		return nil, fmt.Errorf("config file: %w; name a file that this user can read", err)
+	if err == nil {
+		defer f.Close()
+		text, err = io.ReadAll(io.LimitReader(f, maxSize+1))
 	}
-	defer f.Close()
-	text, err := io.ReadAll(io.LimitReader(f, maxSize+1))
 	if err != nil {
-		return nil, fmt.Errorf("config file: %w; name a file that this user can read", err)
+		return nil, fmt.Errorf("config file: %w; check its name, and let this user read it", err)
 	}
 	if len(text) > maxSize {
 		return nil, fmt.Errorf("%s: larger than 4 MiB; check that it is the config file", path)
@@ -147,7 +147,7 @@ func explain(err error, lines []string) error {
 	if _, where, unknown := strings.Cut(text, "can't store data at "); unknown {
 		where, _, _ = strings.Cut(where, "\n")
 		if section, key, isKey := strings.Cut(where, ", variable "); isKey {
-			return fmt.Errorf("unknown key %s in %s; correct or remove it (man runsingle lists the keys)", key, section)
+			return fmt.Errorf("unknown key %s in %s; correct or remove it (see docs/reference.md or man runsingle)", key, section)
 		}
 		return fmt.Errorf(`unknown %s; use [common], [default-topic] or [topic "NAME"]`, where)
 	}
@@ -159,11 +159,11 @@ func explain(err error, lines []string) error {
 	key, _, _ := strings.Cut(strings.TrimSpace(lines[number-1]), "=")
 	switch key = strings.TrimSpace(key); {
 	case strings.Contains(cause, "'_'") && !strings.ContainsAny(key, " :"):
-		return fmt.Errorf("line %d: unknown key %q; keys have hyphens, never underscores (man runsingle lists them)", number, key)
+		return fmt.Errorf("line %d: unknown key %q; keys have hyphens, never underscores (see docs/reference.md or man runsingle)", number, key)
 	case strings.Contains(cause, "U+00A0"):
 		return fmt.Errorf("line %d: it has a no-break space, as pasted text may; retype its spaces", number)
 	case strings.Contains(cause, "UTF-8"), strings.Contains(cause, "NUL"):
 		return fmt.Errorf("line %d: not UTF-8 text; save the file as UTF-8", number)
 	}
-	return fmt.Errorf(`line %d: %s; write KEY = VALUE under a section such as [common], in double quotes if the value holds ; # or \\`, number, cause)
+	return fmt.Errorf(`line %d: %s; write KEY = VALUE under a section such as [common], in double quotes if the value holds ; # or \`, number, cause)
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/runsingle/runsingle/internal/argv"
 	"github.com/runsingle/runsingle/internal/config"
 	"github.com/runsingle/runsingle/internal/job"
+	"github.com/runsingle/runsingle/internal/queuename"
 	"github.com/runsingle/runsingle/internal/worker"
 	"github.com/runsingle/runsingle/lockdriver"
 	"github.com/runsingle/runsingle/queue"
@@ -29,19 +30,14 @@ func (t *Topic) LockName() string {
 	if t.Worker.TaskName != nil {
 		return t.Worker.TaskName.String()
 	}
-	return queue.DefaultTaskPrefix(t.config.Broker.Route()) + "HASH-OF-BODY"
+	return queuename.LockPrefix(t.config.Broker.Route().Group) + "HASH-OF-BODY"
 }
 
-// Topic resolves a topic's section. The keys set in flags override it, and so
-// does command, which has one template per argument.
-func (s Source) Topic(name string, flags config.Topic, command []string) (*Topic, error) {
+// Topic resolves a topic's section, after override has applied the flags to it.
+// A command, with one template per argument, replaces its cmd.
+func (s Source) Topic(name string, override func(*config.Topic), command []string) (*Topic, error) {
 	t, section := &Topic{Name: name}, s.section(name)
-	for key, flag := range map[*config.Value]config.Value{
-		&section.Channel: flags.Channel, &section.TaskName: flags.TaskName, &section.Timeout: flags.Timeout, &section.Lease: flags.Lease,
-		&section.Concurrency: flags.Concurrency, &section.MaxAttempts: flags.MaxAttempts, &section.RetryDelay: flags.RetryDelay,
-	} {
-		*key = cmp.Or(flag, *key)
-	}
+	override(&section)
 	var r reader
 	r.readWorker(&t.Worker, section, command)
 	r.readPolicy(t, section)
@@ -122,7 +118,7 @@ func (r *reader) readPolicy(t *Topic, section config.Topic) {
 		RepeatAfter:   duration("repeat-after", section.RepeatAfter, 0),
 		Concurrency:   count("concurrency", section.Concurrency, 1),
 		MaxAttempts:   count("max-attempts", section.MaxAttempts, 0),
-		FailedTopic:   cmp.Or(section.FailedTopic.Text, strings.TrimSuffix(t.Name, "#ephemeral")+".failed"),
+		FailedTopic:   cmp.Or(section.FailedTopic.Text, queuename.Failed(t.Name)),
 		DiscardFailed: section.FailedTopic == config.Text(""),
 		Seeds:         section.Seed,
 	}

@@ -33,6 +33,9 @@ func (e *StartError) Error() string {
 	remedy := "check that it is a program or script that this user may execute"
 	if e.Status() == 127 {
 		remedy = "check its name and #! line, or give its full path"
+		if strings.ContainsAny(e.Program, " =") {
+			remedy = "there is no shell here, so write sh -c '...' for a command line"
+		}
 	}
 	return fmt.Sprintf("cannot run %q: %v; %s", e.Program, e.Err, remedy)
 }

@@ -139,11 +139,8 @@ func (l *Log) End(ctx context.Context, exit int) error {
 	})
 }
 
-// Forget removes the record.
+// Forget removes the record, after a Load.
 func (l *Log) Forget(ctx context.Context) error {
-	if _, _, err := l.Load(ctx); err != nil {
-		return err
-	}
 	if l.last.Finished() {
 		if err := l.settleWindow(ctx); err != nil {
 			return err

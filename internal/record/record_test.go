@@ -114,7 +114,9 @@ func TestAllListsWholeNamesAndStates(t *testing.T) {
 	for task, exit := range map[string]int{long + "1": 0, long + "2": died, "job": 1, "retired": 0} {
 		call(t, d, task, w, false, exit)
 	}
-	_ = record.Of(d, "retired").Forget(t.Context())
+	retired := record.Of(d, "retired")
+	_, _, _ = retired.Load(t.Context())
+	_ = retired.Forget(t.Context())
 	all, err := record.All(t.Context(), d)
 	if err != nil || len(all) != len(want) {
 		t.Fatal(all, err)

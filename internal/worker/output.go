@@ -1,81 +1,81 @@
 package worker
 
 import (
-	"bytes"
-	"io"
-	"log/slog"
+	"errors"
 	"os"
 	"sync"
+	"syscall"
+	"time"
 
-	"github.com/runsingle/runsingle/internal/argv"
-	"github.com/runsingle/runsingle/internal/logline"
-	"github.com/runsingle/runsingle/queue"
+	"golang.org/x/sys/unix"
 )
 
-// A longer line is passed on in pieces.
-const maxLine = 4 << 20
+// A pipe never holds more than this, for an unprivileged process.
+const pipeMaximum = 1 << 20
 
-// Stdout and Stderr are the daemon's. Their writes take turns, because the two
-// may be one pipe, which would mix a large write with another.
-var (
-	Stdout, Stderr io.Writer = inTurn{os.Stdout}, inTurn{os.Stderr}
-	writing        sync.Mutex
-)
+var buffers = sync.Pool{New: func() any { return new([32 << 10]byte) }}
 
-type inTurn struct{ file *os.File }
-
-func (w inTurn) Write(text []byte) (int, error) {
-	writing.Lock()
-	defer writing.Unlock()
-	return w.file.Write(text)
+// An output is the reading end of a command's stdout or stderr.
+type output struct {
+	lineWriter
+	fd       int
+	pipe     *os.File // once relayed
+	caughtUp chan struct{}
 }
 
-// A lineWriter passes on whole lines, each labelled with its message.
-type lineWriter struct {
-	message          *queue.Message
-	isStderr, asJSON bool
-	partial          []byte
+func newOutput(fd int, lines lineWriter) *output {
+	_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETFL, unix.O_NONBLOCK)
+	return &output{lineWriter: lines, fd: fd}
 }
 
-func (w *lineWriter) write(data []byte) {
-	end := bytes.LastIndexByte(data, '\n') + 1
-	if end > 0 {
-		w.emit(append(w.partial, data[:end]...))
-		w.partial = nil
-	}
-	if w.partial = append(w.partial, data[end:]...); len(w.partial) >= maxLine {
-		w.flush()
+func (o *output) catchUp() {
+	switch {
+	case o.pipe != nil:
+		_ = o.pipe.SetReadDeadline(time.Unix(0, 1))
+		<-o.caughtUp
+	case o.drain():
+		_ = syscall.Close(o.fd)
+	default:
+		o.startRelay()
 	}
 }
 
-func (w *lineWriter) flush() {
-	if len(w.partial) > 0 {
-		w.emit(w.partial)
-		w.partial = nil
-	}
+// startRelay copies until every writer has gone. A deadline tells it that the
+// command has ended: it empties the pipe, says so, and carries on.
+func (o *output) startRelay() {
+	o.pipe, o.caughtUp = os.NewFile(uintptr(o.fd), "output"), make(chan struct{}, 1)
+	go func() {
+		buf := buffers.Get().(*[32 << 10]byte)
+		defer buffers.Put(buf)
+		defer close(o.caughtUp)
+		defer o.flush()
+		defer o.pipe.Close()
+		for {
+			n, err := o.pipe.Read(buf[:])
+			o.write(buf[:n])
+			if errors.Is(err, os.ErrDeadlineExceeded) {
+				o.drain()
+				err = o.pipe.SetReadDeadline(time.Time{})
+				o.caughtUp <- struct{}{}
+			}
+			if err != nil {
+				return
+			}
+		}
+	}()
 }
 
-// emit makes one write, so that lines from parallel workers do not mix.
-func (w *lineWriter) emit(lines []byte) {
-	m, out, stream := w.message, Stdout, "stdout"
-	if w.isStderr {
-		out, stream = Stderr, "stderr"
+// drain passes on what is in the pipe now, and reports whether that was the end.
+func (o *output) drain() (ended bool) {
+	buf := buffers.Get().(*[32 << 10]byte)
+	defer buffers.Put(buf)
+	defer o.flush()
+	for range pipeMaximum / len(buf) {
+		n, _ := syscall.Read(o.fd, buf[:])
+		if n <= 0 {
+			return n == 0
+		}
+		o.write(buf[:n])
 	}
-	labels, attrs := []string{m.Topic, m.ID}, []any{"topic", m.Topic, "id", m.ID, "stream", stream}
-	if task := m.Fields["task_id"]; task != nil {
-		labels, attrs = append(labels, argv.Print(task)), append(attrs, "task_id", task)
-	}
-	var text bytes.Buffer
-	prefix := logline.Prefix(labels...)
-	put := func(line []byte) {
-		text.Write(append(append(append(text.AvailableBuffer(), prefix...), line...), '\n'))
-	}
-	if w.asJSON {
-		log := slog.New(slog.NewJSONHandler(&text, nil)).With(attrs...)
-		put = func(line []byte) { log.Info(string(line)) }
-	}
-	for line := range bytes.Lines(lines) {
-		put(bytes.TrimSuffix(bytes.TrimSuffix(line, []byte("\n")), []byte("\r")))
-	}
-	_, _ = out.Write(text.Bytes())
+	return false
 }

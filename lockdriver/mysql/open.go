@@ -34,8 +34,11 @@ func Open(storeURL string) (*Driver, error) {
 	// url.Parse's own errors quote the URL. An @ past the host means that an
 	// unescaped password ended the host early, and that its tail would be quoted.
 	u, err := url.Parse(storeURL)
-	if err != nil || u.Fragment != "" || strings.Contains(u.EscapedPath()+u.RawQuery, "@") || len(u.Path) < 2 {
+	if err != nil || u.Fragment != "" || strings.Contains(u.EscapedPath()+u.RawQuery, "@") {
 		return nil, errors.New("write the store as mysql://USER:PASSWORD@HOST:PORT/DATABASE; in a password, write / ? # % and space as %2F %3F %23 %25 %20, or use ?password-file=PATH")
+	}
+	if len(u.Path) < 2 {
+		return nil, errors.New("the store names no database; end it with /DATABASE, and in a config file put it in double quotes")
 	}
 	options, err := url.ParseQuery(u.RawQuery)
 	if err != nil {

@@ -110,11 +110,6 @@ func TestContract(t *testing.T) {
 	})
 }
 
-func BenchmarkBroker(b *testing.B) {
-	testserver.SharedRabbitMQ(b)
-	probe.Benchmark(b, func(t testing.TB) queue.Broker { return open(t, amqp.Config{}) })
-}
-
 func TestBadSettingsAreNamed(t *testing.T) {
 	for _, url := range []string{
 		"", "127.0.0.1:1", "amqp://", "http://u:" + probe.Secret + "@127.0.0.1",

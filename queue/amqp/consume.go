@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/runsingle/runsingle/internal/retry"
 	"github.com/runsingle/runsingle/queue"
 	"github.com/runsingle/runsingle/queue/internal/adapter"
 )
@@ -49,7 +50,7 @@ func (b *Broker) Consume(ctx context.Context, limit int, handle func(queue.Deliv
 	defer b.consumer.CompareAndSwap(c, nil)
 	defer c.tasks.Wait()
 
-	for pause := time.Duration(0); adapter.Pause(ctx, pause); {
+	for pause := time.Duration(0); retry.Sleep(ctx, pause); {
 		pause = retryInterval
 		s, err := c.subscribe(ctx)
 		if err == nil {

@@ -8,7 +8,7 @@ import (
 
 	amqp091 "github.com/rabbitmq/amqp091-go"
 
-	"github.com/runsingle/runsingle/queue/internal/adapter"
+	"github.com/runsingle/runsingle/internal/retry"
 )
 
 const consumerTag = "runsingle"
@@ -128,14 +128,14 @@ func (s *subscription) requeue(ctx context.Context, a *arrival, due time.Time) {
 	bounded, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	defer context.AfterFunc(ctx, func() {
-		adapter.Pause(bounded, closeTimeout)
+		retry.Sleep(bounded, closeTimeout)
 		cancel()
 	})()
 
 	c := s.consumer
 	if err := c.publishAt(bounded, due, a.successor(due)); err != nil {
 		c.republishing.Report(fmt.Errorf("cannot requeue a message: %w", err))
-		adapter.Pause(ctx, retryInterval)
+		retry.Sleep(ctx, retryInterval)
 		_ = a.Reject(true)
 		return
 	}

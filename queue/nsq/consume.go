@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/runsingle/runsingle/internal/retry"
 	"github.com/runsingle/runsingle/queue"
 	"github.com/runsingle/runsingle/queue/internal/adapter"
 )
@@ -60,12 +61,12 @@ func (b *Broker) Consume(ctx context.Context, limit int, handle func(queue.Deliv
 
 	for i, l := range b.lookupds {
 		c.tasks.Go(func() {
-			for more := true; more; more = adapter.Pause(ctx, pollInterval) {
+			for more := true; more; more = retry.Sleep(ctx, pollInterval) {
 				c.connect(ctx, c.poll(ctx, l, c.directories[i]))
 			}
 		})
 	}
-	for more := true; more; more = adapter.Pause(ctx, redialInterval) {
+	for more := true; more; more = retry.Sleep(ctx, redialInterval) {
 		c.connect(ctx, b.nsqd)
 	}
 	c.tasks.Wait()

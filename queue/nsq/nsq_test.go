@@ -54,10 +54,6 @@ func TestContract(t *testing.T) {
 	})
 }
 
-func BenchmarkBroker(b *testing.B) {
-	probe.Benchmark(b, func(t testing.TB) queue.Broker { return direct(t, start(t).Addr) })
-}
-
 func TestBadSettingsAreNamed(t *testing.T) {
 	addr := []string{"127.0.0.1:1"}
 	for want, cfg := range map[string]nsq.Config{

@@ -2,7 +2,6 @@
 package adapter
 
 import (
-	"context"
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
@@ -20,16 +19,6 @@ func Digest(parts ...[]byte) string {
 		h.Write(part)
 	}
 	return hex.EncodeToString(h.Sum(nil)[:16])
-}
-
-// Pause waits for d, and reports false if ctx ended first.
-func Pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return ctx.Err() == nil
-	}
 }
 
 // CeilMillis rounds d up to the unit that brokers count in, so that a delay

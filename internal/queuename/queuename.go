@@ -1,0 +1,19 @@
+// Package queuename has the default names that a topic's locks and failures get.
+package queuename
+
+import (
+	"strings"
+
+	"github.com/runsingle/runsingle/internal/mark"
+)
+
+// LockPrefix, followed by a hash of the body, names a message's lock.
+func LockPrefix(group string) string {
+	if len(group) > 200 {
+		group = mark.Hash(group)
+	}
+	return "queue:" + group + ":"
+}
+
+// Failed names the topic that keeps failures, which is never an ephemeral one.
+func Failed(topic string) string { return strings.TrimSuffix(topic, "#ephemeral") + ".failed" }
