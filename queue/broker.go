@@ -43,6 +43,8 @@ type Route struct {
 	// Group is the same for all consumers that share out the same messages,
 	// and differs otherwise. It scopes default lock names and seeds.
 	Group string
+	// Source is the name under which Shelve would reach these same messages.
+	Source string
 }
 
 // A Delivery is one arrival of a message.

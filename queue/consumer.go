@@ -106,8 +106,8 @@ func New(cfg Config) (*Consumer, error) {
 	c.cfg.Concurrency = max(1, cfg.Concurrency)
 	c.cfg.RetryDelay = cmp.Or(cfg.RetryDelay, 15*time.Second)
 	c.cfg.FailedTopic = cmp.Or(cfg.FailedTopic, queuename.Failed(c.route.Topic))
-	if c.cfg.FailedTopic == c.route.Topic {
-		return nil, errors.New("failed-topic: it is the topic itself, so failures would loop; name another")
+	if c.cfg.FailedTopic == cmp.Or(c.route.Source, c.route.Topic) && !cfg.DiscardFailed {
+		return nil, errors.New("failed-topic: it is the topic or queue being consumed, so failures would loop; name another")
 	}
 	c.cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
 	c.log = c.cfg.Logger.With("topic", c.route.Topic)

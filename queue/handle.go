@@ -148,9 +148,7 @@ func (h *handling) shelve(ctx context.Context) Verdict {
 	if h.cfg.DiscardFailed {
 		return h.acknowledge(ctx, Failed, 0)
 	}
-	call, cancel := context.WithTimeout(context.WithoutCancel(ctx), retry.Patience)
-	defer cancel()
-	if err := h.cfg.Broker.Shelve(call, h.cfg.FailedTopic, h.delivery.Body); err != nil {
+	if err := h.cfg.Broker.Shelve(ctx, h.cfg.FailedTopic, h.delivery.Body); err != nil {
 		h.progress.stage = failed // so that next time only this step is repeated
 		h.saveProgress(ctx)
 		return h.postpone(ctx, fmt.Errorf("keeping it on %s: %w", h.cfg.FailedTopic, err))

@@ -156,20 +156,23 @@ func checkWords(words []string) error {
 func scriptOf(args []string, operandsFirst bool) string {
 	wanted := false
 	for i := 0; i < len(args); i++ {
-		switch arg := args[i]; {
+		switch arg, text := args[i], decode(args[i]); {
 		case strings.HasPrefix(arg, "--command"):
 			if wanted = true; arg != "--command" {
 				return arg
 			}
 		case arg == "--rcfile" || arg == "--init-file":
 			i++
-		case strings.HasPrefix(arg, "--"):
-		case strings.HasPrefix(arg, "-") || strings.HasPrefix(arg, "+"):
-			letters, _, joined := strings.Cut(arg, tokenStart)
-			if wanted = wanted || strings.Contains(letters, "c"); wanted && joined {
+		case arg == "--" && !wanted && !operandsFirst:
+			return ""
+		case wanted && strings.HasPrefix(arg, tokenStart):
+			return arg
+		case strings.HasPrefix(text, "--") && !strings.HasPrefix(text, "--command"):
+		case strings.HasPrefix(text, "-") || strings.HasPrefix(text, "+"): // a value may be the -c
+			if wanted = wanted || strings.Contains(text, "c"); wanted && hasToken(arg) {
 				return arg
 			}
-			i += strings.Count(letters, "o") + strings.Count(letters, "O") // as in -o pipefail
+			i += strings.Count(text, "o") + strings.Count(text, "O") // as in -o pipefail
 		case wanted:
 			return arg
 		case !operandsFirst:

@@ -64,6 +64,7 @@ func (t *Text) tokenize(list *parse.ListNode) {
 		case *parse.IfNode:
 			branch(&node.BranchNode)
 		case *parse.RangeNode:
+			pipeInto(node.Pipe, "_list", "{{range "+node.Pipe.String()+"}}")
 			branch(&node.BranchNode)
 		case *parse.WithNode:
 			branch(&node.BranchNode)
@@ -73,12 +74,17 @@ func (t *Text) tokenize(list *parse.ListNode) {
 			if len(node.Pipe.Decl) == 0 {
 				action := node.String()
 				t.outline += encode(action)
-				node.Pipe.Cmds = append(node.Pipe.Cmds, &parse.CommandNode{NodeType: parse.NodeCommand, Pos: node.Pos, Args: []parse.Node{
-					parse.NewIdentifier("_token"), &parse.StringNode{NodeType: parse.NodeString, Quoted: strconv.Quote(action), Text: action},
-				}})
+				pipeInto(node.Pipe, "_token", action)
 			}
 		}
 	}
+}
+
+// pipeInto makes function(action, value) the last step of pipe.
+func pipeInto(pipe *parse.PipeNode, function, action string) {
+	pipe.Cmds = append(pipe.Cmds, &parse.CommandNode{NodeType: parse.NodeCommand, Pos: pipe.Pos, Args: []parse.Node{
+		parse.NewIdentifier(function), &parse.StringNode{NodeType: parse.NodeString, Quoted: strconv.Quote(action), Text: action},
+	}})
 }
 
 // Render returns the text for a message's fields.
@@ -121,6 +127,14 @@ func token(action string, value any) (string, error) {
 		return "", valueError{action, "holds a NUL character, which no argument can"}
 	}
 	return encode(text), nil
+}
+
+// list keeps range from walking over a number's digits.
+func list(action string, value any) (any, error) {
+	if _, isNumber := value.(number); isNumber {
+		return nil, valueError{action, "needs an array, and the message has a number"}
+	}
+	return value, nil
 }
 
 func encode(value string) string { return tokenStart + hex.EncodeToString([]byte(value)) + tokenEnd }

@@ -111,8 +111,8 @@ func functions() template.FuncMap {
 		}
 	}
 	return template.FuncMap{
-		"_token": token,
-		"eq":     equal, "ne": func(a, b any) bool { return !equal(a, b) },
+		"_token": token, "_list": list,
+		"eq": equal, "ne": func(a, b any) bool { return !equal(a, b) },
 		"lt": ordered(-1), "le": ordered(-1, 0), "gt": ordered(1), "ge": ordered(0, 1),
 		"print": printing(fmt.Sprint), "println": printing(fmt.Sprintln),
 		"html": printing(template.HTMLEscaper), "js": printing(template.JSEscaper), "urlquery": printing(template.URLQueryEscaper),

@@ -96,14 +96,14 @@ func (d *Daemon) Run() error {
 		select {
 		case err := <-done:
 			return err
-		case sig := <-signals:
+		case sig := <-signals: // a stalled reader of the log must not hold this loop up
 			if ctx.Err() == nil {
 				drain()
 				_, _ = systemd.SdNotify(false, systemd.SdNotifyStopping)
-				d.log.Info("draining; signal again to stop the workers and requeue their messages", "signal", sig.String())
+				go d.log.Info("draining; signal again to stop the workers and requeue their messages", "signal", sig.String())
 				continue
 			}
-			d.log.Info("stopping the workers", "signal", sig.String())
+			go d.log.Info("stopping the workers", "signal", sig.String())
 			for _, consumer := range d.consumers {
 				consumer.Abort()
 			}

@@ -79,7 +79,7 @@ func New(cfg Config) (*Broker, error) {
 	}
 	vhost := strings.NewReplacer("%", "%25", "/", "%2F").Replace(uri.Vhost)
 	return &Broker{
-		route:     queue.Route{Topic: cfg.Topic, Group: "amqp/" + vhost + "/" + topology.queue},
+		route:     queue.Route{Topic: cfg.Topic, Group: "amqp/" + vhost + "/" + topology.queue, Source: topology.queue},
 		server:    server,
 		topology:  topology,
 		publisher: newPublisher(server, log),

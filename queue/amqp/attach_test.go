@@ -1,6 +1,7 @@
 package amqp_test
 
 import (
+	"context"
 	"slices"
 	"testing"
 	"time"
@@ -8,6 +9,8 @@ import (
 	amqp091 "github.com/rabbitmq/amqp091-go"
 
 	"github.com/runsingle/runsingle/internal/testserver"
+	"github.com/runsingle/runsingle/lockdriver/file"
+	"github.com/runsingle/runsingle/queue"
 	"github.com/runsingle/runsingle/queue/amqp"
 	"github.com/runsingle/runsingle/queue/internal/probe"
 )
@@ -120,4 +123,11 @@ func TestFullQueueFailsPublish(t *testing.T) {
 	b := open(t, amqp.Config{Queue: name})
 	probe.Publish(t, b, 0, "fits")
 	probe.WantError(t, b.Publish(t.Context(), 0, []byte("too many")), "length limit")
+}
+
+func TestReplayingFailuresIntoThemselvesIsRefused(t *testing.T) {
+	b, err := amqp.New(amqp.Config{URL: "amqp://127.0.0.1:1/", Topic: "jobs", Queue: "jobs.failed"})
+	probe.Must(t, err)
+	_, err = queue.New(queue.Config{Broker: b, Store: file.New(t.TempDir()), Handler: func(context.Context, *queue.Message) error { return nil }})
+	probe.WantError(t, err, "would loop")
 }

@@ -3,7 +3,6 @@ package amqp
 import (
 	"context"
 	"fmt"
-	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -16,11 +15,13 @@ import (
 const (
 	// retryInterval follows a failed connect or republish.
 	retryInterval = time.Second
-	// resumeInterval follows the end of a subscription that had been working.
+	// resumeInterval follows the end of a session that had been working.
 	resumeInterval = 100 * time.Millisecond
+	// maxChannels is within RabbitMQ's default channel_max of 2047.
+	maxChannels = 2000
 )
 
-// A consumer keeps one subscription open.
+// A consumer keeps one session open.
 type consumer struct {
 	*Broker
 	handle func(queue.Delivery) queue.Verdict
@@ -36,8 +37,8 @@ type consumer struct {
 
 // Consume implements [queue.Broker].
 func (b *Broker) Consume(ctx context.Context, limit int, handle func(queue.Delivery) queue.Verdict) error {
-	if limit < 1 || limit > math.MaxUint16 {
-		return fmt.Errorf("concurrency is %d: it must be from 1 to %d", limit, math.MaxUint16)
+	if limit < 1 || limit > maxChannels {
+		return fmt.Errorf("concurrency is %d: it must be from 1 to %d", limit, maxChannels)
 	}
 	c := &consumer{
 		Broker:       b,
@@ -52,7 +53,7 @@ func (b *Broker) Consume(ctx context.Context, limit int, handle func(queue.Deliv
 
 	for pause := time.Duration(0); retry.Sleep(ctx, pause); {
 		pause = retryInterval
-		s, err := c.subscribe(ctx)
+		s, err := c.connect(ctx)
 		if err == nil {
 			pause = resumeInterval
 			c.receiving.Report(nil)

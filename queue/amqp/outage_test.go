@@ -127,6 +127,26 @@ func TestJobOutlastsConsumerTimeout(t *testing.T) {
 	c.Expect("slow")
 }
 
+func TestTimeoutOfOneJobSparesTheOthers(t *testing.T) {
+	t.Parallel()
+	node := testserver.RabbitMQ(t, testserver.RabbitOptions{ConsumerTimeout: 6 * time.Second})
+	b := open(t, amqp.Config{URL: node.URL()})
+	probe.Publish(t, b, 0, "slow")
+	c := probe.Consume(t, b, 2)
+	slow := c.Expect("slow")
+	defer slow.Ack()
+	// Some quick job is being held at whatever moment the timeout strikes.
+	for !slow.Reclaimed() {
+		probe.Publish(t, b, 0, "quick")
+		quick := c.Next()
+		time.Sleep(100 * time.Millisecond)
+		if quick.Reclaimed() {
+			t.Error("a quick job was taken back")
+		}
+		quick.Ack()
+	}
+}
+
 func testTLS(t *testing.T, addr, certFile string) {
 	b := open(t, amqp.Config{URL: "amqps://" + addr + "/?cacertfile=" + certFile})
 	c := probe.Consume(t, b, 1)

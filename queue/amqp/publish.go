@@ -99,18 +99,12 @@ func acquire(ctx context.Context, tokens chan<- struct{}) error {
 
 // publish returns nil once every message is confirmed and routed.
 func (p *publisher) publish(ctx context.Context, to target, messages ...amqp091.Publishing) error {
-	if err := acquire(ctx, p.busy); err != nil {
-		return err
-	}
-	defer func() { <-p.busy }()
 	for try := 1; ; try++ {
 		l, err := p.connect(ctx)
 		if err != nil {
 			return p.server.explain(err)
 		}
-		stop := context.AfterFunc(ctx, l.abort)
-		sent, err := l.send(to, messages)
-		stop()
+		sent, err := p.sendOn(ctx, l, to, messages)
 		switch {
 		case err == nil:
 			return nil
@@ -120,6 +114,31 @@ func (p *publisher) publish(ctx context.Context, to target, messages ...amqp091.
 			return p.server.explain(err)
 		}
 		messages = messages[sent:]
+	}
+}
+
+// sendOn breaks the connection off when ctx ends only if nobody else is using
+// it: they would have to send again what may already have arrived.
+func (p *publisher) sendOn(ctx context.Context, l *link, to target, messages []amqp091.Publishing) (int, error) {
+	if err := acquire(ctx, p.busy); err != nil {
+		return 0, err
+	}
+	var sent int
+	done := make(chan error, 1)
+	go func() {
+		n, err := l.send(to, messages)
+		sent = n
+		<-p.busy
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return sent, err
+	case <-ctx.Done():
+		if len(p.busy) <= 1 {
+			l.abort()
+		}
+		return 0, ctx.Err()
 	}
 }
 

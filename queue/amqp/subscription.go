@@ -13,61 +13,44 @@ import (
 
 const consumerTag = "runsingle"
 
-// A subscription is one consuming channel, on a connection of its own. When
-// the channel closes, RabbitMQ takes back all that it has not acknowledged.
+// A subscription is one consuming channel, with one message at a time. RabbitMQ
+// closes the channel of a job that outlasts consumer_timeout, which loses every
+// acknowledgement in transit there; so no other job shares it.
 type subscription struct {
 	consumer   *consumer
-	conn       *conn
 	channel    *amqp091.Channel
 	deliveries <-chan amqp091.Delivery
 	// open ends when the channel closes, with the reason as its cause.
 	open     context.Context
-	handlers sync.WaitGroup
+	handlers *sync.WaitGroup
 }
 
-func (c *consumer) subscribe(ctx context.Context) (*subscription, error) {
-	conn, err := c.server.dial(ctx)
+func (s *session) subscribe() (*subscription, error) {
+	c := s.consumer
+	channel, err := s.conn.Channel()
 	if err != nil {
 		return nil, err
 	}
-	s := &subscription{consumer: c, conn: conn}
-	defer context.AfterFunc(ctx, conn.abort)()
-	if err := s.start(); err != nil {
-		conn.close()
+	closed := channel.NotifyClose(make(chan *amqp091.Error, 1))
+	open, end := context.WithCancelCause(context.Background())
+	c.tasks.Go(func() { end(closeReason(closed)) })
+	if err := channel.Qos(1, 0, false); err != nil {
 		return nil, err
 	}
-	return s, nil
-}
-
-func (s *subscription) start() (err error) {
-	c := s.consumer
-	if err := c.topology.declare(s.conn.Connection); err != nil {
-		return err
-	}
-	if s.channel, err = s.conn.Channel(); err != nil {
-		return err
-	}
-	closed := s.channel.NotifyClose(make(chan *amqp091.Error, 1))
-	open, end := context.WithCancelCause(context.Background())
-	s.open = open
-	c.tasks.Go(func() { end(closeReason(closed)) })
-
-	if err := s.channel.Qos(cap(c.slots), 0, false); err != nil {
-		return err
-	}
-	s.deliveries, err = s.channel.Consume(c.topology.queue, consumerTag, false, false, false, false, nil)
-	return err
+	deliveries, err := channel.Consume(c.topology.queue, consumerTag, false, false, false, false, nil)
+	return &subscription{c, channel, deliveries, open, &s.handlers}, err
 }
 
 // receive starts handlers until ctx or the subscription ends, and says why.
-func (s *subscription) receive(ctx context.Context) error {
+// Consuming outlasts ctx unless this is a drain.
+func (s *subscription) receive(ctx, consuming context.Context) error {
 	for {
 		select {
 		case d, ok := <-s.deliveries:
 			if !ok {
 				return s.whyEnded()
 			}
-			if !s.dispatch(ctx, newArrival(d)) {
+			if !s.dispatch(ctx, consuming, newArrival(d)) {
 				s.giveBack(d)
 				return s.whyEnded()
 			}
@@ -87,9 +70,9 @@ func (s *subscription) whyEnded() error {
 }
 
 // dispatch reports false if it is too late to handle the message.
-func (s *subscription) dispatch(ctx context.Context, a *arrival) bool {
+func (s *subscription) dispatch(ctx, consuming context.Context, a *arrival) bool {
 	if time.Now().Before(a.due) {
-		s.handlers.Go(func() { s.requeue(ctx, a, a.due) })
+		s.handlers.Go(func() { s.requeue(consuming, a, a.due) })
 		return true
 	}
 	c := s.consumer
@@ -110,7 +93,7 @@ func (s *subscription) dispatch(ctx context.Context, a *arrival) bool {
 		verdict := c.handle(d)
 		<-c.slots
 		if verdict.Again {
-			s.requeue(ctx, a, dueAfter(verdict.After))
+			s.requeue(consuming, a, dueAfter(verdict.After))
 		} else {
 			_ = a.Ack(false) // fails only if the message has been taken back
 		}
@@ -155,10 +138,4 @@ func (s *subscription) giveBack(held ...amqp091.Delivery) {
 	for _, d := range held {
 		_ = d.Reject(true)
 	}
-}
-
-// finish closes the connection after the last verdict.
-func (s *subscription) finish() {
-	s.handlers.Wait()
-	s.conn.close(s.channel)
 }

@@ -94,7 +94,7 @@ func New(cfg Config) (*Broker, error) {
 		}
 		b.lookupds = append(b.lookupds, l)
 	}
-	b.route = queue.Route{Topic: cfg.Topic, Group: "nsq/" + b.topic + "/" + b.channel}
+	b.route = queue.Route{Topic: cfg.Topic, Group: "nsq/" + b.topic + "/" + b.channel, Source: b.topic}
 	return b, nil
 }
 

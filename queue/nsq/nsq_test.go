@@ -81,7 +81,7 @@ func TestChannelsAndHostsAreSeparateGroups(t *testing.T) {
 	plain := open(t, nsq.Config{NSQD: addr})
 	audit := open(t, nsq.Config{NSQD: addr, Channel: "audit"})
 	host := open(t, nsq.Config{NSQD: addr, Host: "web1"})
-	if want := (queue.Route{Topic: "jobs", Group: "nsq/jobs.web1/foreman"}); host.Route() != want {
+	if want := (queue.Route{Topic: "jobs", Group: "nsq/jobs.web1/foreman", Source: "jobs.web1"}); host.Route() != want {
 		t.Errorf("route is %+v, want %+v", host.Route(), want)
 	}
 	onPlain, onAudit, onHost := probe.Consume(t, plain, 2), probe.Consume(t, audit, 2), probe.Consume(t, host, 2)
