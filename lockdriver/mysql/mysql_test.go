@@ -204,3 +204,16 @@ func TestOptionsThatWouldBeIgnoredAreRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestTLS(t *testing.T) {
+	t.Parallel()
+	cert, key := testserver.Certificate(t, t.TempDir())
+	server := testserver.MySQL(t, "--ssl-cert="+cert, "--ssl-key="+key)
+	db := server.NewDatabase(t)
+	exec(t, server.Root, fmt.Sprintf("ALTER USER '%s'@'%%' REQUIRE SSL", db.User))
+	for _, options := range []string{"tls-ca=" + cert, "tls=skip-verify", "tls=preferred"} {
+		release(t, get(t, open(t, db.URL()+"?"+options), "job", hourly))
+	}
+	wantError(t, try(t, open(t, db.URL()), "job"), lockdriver.ErrUnavailable, "denied")
+	wantError(t, try(t, open(t, db.URL()+"?tls=true"), "job"), lockdriver.ErrUnavailable, "tls-ca")
+}

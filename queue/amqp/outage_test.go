@@ -2,12 +2,7 @@ package amqp_test
 
 import (
 	"context"
-	"crypto/x509"
-	"encoding/pem"
 	"fmt"
-	"net/http/httptest"
-	"os"
-	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -48,7 +43,7 @@ func TestDeletedQueuesAreDeclaredAgain(t *testing.T) {
 // TestPrivateNode takes turns on one node, since each is slow to start.
 func TestPrivateNode(t *testing.T) {
 	t.Parallel()
-	certFile, keyFile := loopbackCertificate(t)
+	certFile, keyFile := testserver.Certificate(t, t.TempDir())
 	tlsAddr := testserver.FreeAddr(t)
 	node := testserver.RabbitMQ(t, testserver.RabbitOptions{Config: fmt.Sprintf(
 		"listeners.ssl.1 = %s\nssl_options.certfile = %s\nssl_options.keyfile = %s", tlsAddr, certFile, keyFile)})
@@ -155,21 +150,6 @@ func testTLS(t *testing.T, addr, certFile string) {
 	c.Expect("job")
 	untrusting := open(t, amqp.Config{URL: "amqps://" + addr})
 	probe.WantError(t, untrusting.Publish(t.Context(), 0, []byte("job")), "certificate")
-}
-
-// loopbackCertificate writes out httptest's self-signed one for 127.0.0.1.
-func loopbackCertificate(t *testing.T) (certFile, keyFile string) {
-	server := httptest.NewTLSServer(nil)
-	defer server.Close()
-	pair := server.TLS.Certificates[0]
-	key, err := x509.MarshalPKCS8PrivateKey(pair.PrivateKey)
-	probe.Must(t, err)
-	write := func(kind string, der []byte) string {
-		path := filepath.Join(t.TempDir(), "file.pem")
-		probe.Must(t, os.WriteFile(path, pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}), 0o600))
-		return path
-	}
-	return write("CERTIFICATE", pair.Certificate[0]), write("PRIVATE KEY", key)
 }
 
 func TestMessageInAnotherClientsNewDelayQueueSurvivesACrash(t *testing.T) {
