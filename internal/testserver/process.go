@@ -45,7 +45,8 @@ func (p *Process) Start() {
 	must(p.t, err)
 	p.running = cmd.Process
 
-	Eventually(p.t, p.argv[0]+" to answer", func() bool {
+	// RabbitMQ can take over a minute to boot on a busy machine.
+	within(p.t, 4*patience, p.argv[0]+" to answer", func() bool {
 		select {
 		case <-p.exited:
 			output, _ := os.ReadFile(p.logPath)

@@ -44,6 +44,11 @@ func Need(t T, programs ...string) string {
 // Eventually polls cond until it holds, and fails the test if that takes over a minute.
 func Eventually(t T, what string, cond func() bool) {
 	t.Helper()
+	within(t, patience, what, cond)
+}
+
+func within(t T, patience time.Duration, what string, cond func() bool) {
+	t.Helper()
 	deadline := time.Now().Add(patience)
 	for pause := time.Millisecond; !cond(); pause = min(2*pause, 20*time.Millisecond) {
 		if time.Now().After(deadline) {
