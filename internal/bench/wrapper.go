@@ -55,10 +55,11 @@ func (b *bench) wrapper() {
 			peer = program("flock", "-n", b.dir+"/flock", "/bin/true")
 		}
 		t := interleave(400, ours("job"), peer, program(bare, "/bin/true"), ours("held"), ours("spent", "--once-per=1000d"),
-			func() time.Duration { return ours(rand.Text(), "--once-per=day")() })
+			func() time.Duration { return ours(rand.Text(), "--once-per=day")() }, program(b.binary, "--version"))
 		if work := "Wrapper around `/bin/true`, " + kind; kind == "file" {
 			slower(work, "`flock -n`", t[0], t[1], 2.2)
 			row("A Go program that only runs `/bin/true`", ms(t[2]), "`flock -n`", fmt.Sprintf("%.2fx its time", t[2].Seconds()/t[1].Seconds()), "", true)
+			row("`runsingle --version`: start-up alone", ms(t[6]), "`flock -n`", fmt.Sprintf("%.2fx its time", t[6].Seconds()/t[1].Seconds()), "", true)
 		} else {
 			faster(work, ms(t[0]), "`etcdctl lock` "+ms(t[1]), t[0], t[1], 4)
 		}

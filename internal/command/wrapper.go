@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"syscall"
 	"time"
 
@@ -46,6 +47,7 @@ type call struct {
 }
 
 func (w *wrapper) run(in *invocation) error {
+	runtime.GOMAXPROCS(1) // it does one thing at a time; more threads cost time and memory
 	c := call{wrapper: w, invocation: in}
 	if err := c.checkFlags(); err != nil {
 		return err
