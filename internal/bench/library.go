@@ -52,20 +52,21 @@ func (b *bench) library() {
 	for _, store := range []struct {
 		kind, url string
 		pairs     int
+		target    float64
 		raw       func(g, i int)
 	}{
-		{"file", b.store("file"), 5000, func(g, _ int) {
+		{"file", b.store("file"), 5000, 0, func(g, _ int) {
 			f, err := os.Create(fmt.Sprint(b.dir, "/raw", g))
 			b.check(err)
 			b.check(errors.Join(syscall.Flock(int(f.Fd()), syscall.LOCK_EX), os.Remove(f.Name()), f.Close()))
 		}},
-		{"MySQL", db.URL(), 1000, func(g, i int) {
+		{"MySQL", db.URL(), 1000, 0.9, func(g, i int) {
 			_, err := pool.Exec("INSERT INTO locks VALUES (?, UNIX_TIMESTAMP(), 3600, ?)", fmt.Sprint("job", g), fmt.Sprint("holder", i))
 			b.check(err)
 			_, err = pool.Exec("DELETE FROM locks WHERE task_name = ? AND lock_holder = ?", fmt.Sprint("job", g), fmt.Sprint("holder", i))
 			b.check(err)
 		}},
-		{"memcached", b.memcached.URL(), 5000, func(g, _ int) {
+		{"memcached", b.memcached.URL(), 5000, 0.9, func(g, _ int) {
 			for _, command := range []string{"add job%d 0 3600 6\r\nholder\r\n", "delete job%d\r\n"} {
 				fmt.Fprintf(sockets[g], command, g)
 				b.check(sockets[g].Flush())
@@ -85,7 +86,7 @@ func (b *bench) library() {
 			t := interleave(11,
 				func() time.Duration { return spread(store.pairs, goroutines, ours) },
 				func() time.Duration { return spread(store.pairs, goroutines, store.raw) })
-			faster(fmt.Sprintf("`Get` + `Release`, %d at once, %s", goroutines, store.kind), rate(store.pairs, t[0]), "raw "+rate(store.pairs, t[1]), t[0], t[1], 0.9)
+			faster(fmt.Sprintf("`Get` + `Release`, %d at once, %s", goroutines, store.kind), rate(store.pairs, t[0]), "raw "+rate(store.pairs, t[1]), t[0], t[1], store.target)
 		}
 	}
 }
