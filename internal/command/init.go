@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -34,26 +35,28 @@ func (r checkRow) cells() []string { return []string{r.Check, r.Result, r.Detail
 
 func (i *initStore) run(in *invocation) error {
 	s, err := in.settings("")
-	if err == nil && i.Print && s.Store == "" {
+	if err != nil {
+		return err
+	}
+	if i.Print && s.Store == "" {
 		_, err = fmt.Print(schema.Locks)
 		return err
 	}
-	return in.withStore(func(driver lockdriver.LockDriver) error {
-		if i.Print {
-			table, ok := driver.(*mysql.Driver)
-			if !ok {
-				return exitf(exitUsage, "only a MySQL store has SQL to print; leave out --print")
-			}
-			_, err := fmt.Print(table.Schema())
-			return err
+	driver, err := in.open(s)
+	if err != nil {
+		return err
+	}
+	defer driver.Close()
+	if i.Print {
+		table, ok := driver.(*mysql.Driver)
+		if !ok {
+			return exitf(exitUsage, "only a MySQL store has SQL to print; leave out --print")
 		}
-		rows, failure := examine(context.Background(), driver)
-		rows = append([]checkRow{describeStore(s)}, rows...)
-		if err := report(i.Report, "CHECK\tRESULT\tDETAIL", rows); err != nil || failure == nil {
-			return err
-		}
-		return failure
-	})
+		_, err = fmt.Print(table.Schema())
+		return err
+	}
+	rows, failure := examine(context.Background(), driver)
+	return cmp.Or(report(i.Report, "CHECK\tRESULT\tDETAIL", append([]checkRow{describeStore(s)}, rows...)), failure)
 }
 
 // describeStore leaves out the login, and options that may be another driver's secrets.
