@@ -14,6 +14,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/runsingle/runsingle/internal/contexts"
 	"github.com/runsingle/runsingle/internal/mark"
 	"github.com/runsingle/runsingle/internal/queuename"
 	"github.com/runsingle/runsingle/internal/retry"
@@ -124,11 +125,10 @@ func New(cfg Config) (*Consumer, error) {
 // Run consumes until ctx ends, then waits for running handlers, however long
 // they take. It outlasts outages of the broker and the store.
 func (c *Consumer) Run(ctx context.Context) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer context.AfterFunc(c.aborted, cancel)()
+	ctx, stop := contexts.Either(ctx, c.aborted)
 	var chores sync.WaitGroup
 	defer chores.Wait()
-	defer cancel()
+	defer stop()
 	chores.Go(func() { c.sweep(ctx) })
 	for _, seed := range c.cfg.Seeds {
 		chores.Go(func() { c.sow(ctx, seed) })

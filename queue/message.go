@@ -7,7 +7,7 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/runsingle/runsingle/internal/mark"
+	"github.com/runsingle/runsingle/internal/digest"
 	"github.com/runsingle/runsingle/internal/panics"
 	"github.com/runsingle/runsingle/internal/queuename"
 	"github.com/runsingle/runsingle/lockdriver"
@@ -59,7 +59,7 @@ func (c *Consumer) newMessage(id string, body []byte) (*Message, error) {
 
 func (c *Consumer) taskName(m *Message) (name string, err error) {
 	if c.cfg.TaskName == nil {
-		return queuename.LockPrefix(c.route.Group) + mark.Hash(string(m.Body)), nil
+		return queuename.LockPrefix(c.route.Group) + digest.Of(string(m.Body)), nil
 	}
 	err = panics.AsError(func() (err error) {
 		name, err = c.cfg.TaskName(m)

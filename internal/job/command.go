@@ -40,6 +40,8 @@ func (e *StartError) Error() string {
 	return fmt.Sprintf("cannot run %q: %v; %s", e.Program, e.Err, remedy)
 }
 
+func (e *StartError) Unwrap() error { return e.Err }
+
 // Status is the exit status that a shell would give.
 func (e *StartError) Status() int {
 	if errors.Is(e.Err, fs.ErrNotExist) {

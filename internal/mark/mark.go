@@ -3,12 +3,11 @@ package mark
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"fmt"
 	"strings"
 	"time"
 
+	"github.com/runsingle/runsingle/internal/digest"
 	"github.com/runsingle/runsingle/internal/retry"
 	"github.com/runsingle/runsingle/lockdriver"
 )
@@ -19,13 +18,7 @@ const version = "1 "
 func Prefix(kind string) string { return lockdriver.MarkPrefix + kind + ":" }
 
 // Name names the mark of one kind for a key of any length and case.
-func Name(kind, key string) string { return Prefix(kind) + Hash(key) }
-
-// Hash returns 32 hexadecimal digits for key.
-func Hash(key string) string {
-	sum := sha256.Sum256([]byte(key))
-	return hex.EncodeToString(sum[:16])
-}
+func Name(kind, key string) string { return Prefix(kind) + digest.Of(key) }
 
 // Value returns what the mark e holds, which is nothing once it has expired.
 func Value(e lockdriver.Entry) (string, error) {

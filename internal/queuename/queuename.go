@@ -4,13 +4,13 @@ package queuename
 import (
 	"strings"
 
-	"github.com/runsingle/runsingle/internal/mark"
+	"github.com/runsingle/runsingle/internal/digest"
 )
 
 // LockPrefix, followed by a hash of the body, names a message's lock.
 func LockPrefix(group string) string {
 	if len(group) > 200 {
-		group = mark.Hash(group)
+		group = digest.Of(group)
 	}
 	return "queue:" + group + ":"
 }

@@ -85,9 +85,6 @@ func (w *Worker) handle(ctx context.Context, m *queue.Message) error {
 // isShortage reports whether a command failed to start through no fault of its
 // message.
 func isShortage(err error) bool {
-	if failed, ok := errors.AsType[*job.StartError](err); ok {
-		err = failed.Err
-	}
 	errno, _ := errors.AsType[syscall.Errno](err)
 	return errno == syscall.EAGAIN || errno == syscall.ENOMEM || errno == syscall.EMFILE || errno == syscall.ENFILE || errno == syscall.ETXTBSY
 }

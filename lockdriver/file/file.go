@@ -6,8 +6,6 @@ package file
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -19,6 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/runsingle/runsingle/internal/digest"
 	"github.com/runsingle/runsingle/lockdriver"
 )
 
@@ -42,12 +41,11 @@ func New(dir string) *Driver {
 
 // Files are named by hash, since a name may hold slashes or be too long.
 func (d *Driver) path(name string) string {
-	sum := sha256.Sum256([]byte(name))
 	suffix := lockSuffix
 	if (lockdriver.Entry{Name: name}).IsMark() {
 		suffix = markSuffix
 	}
-	return d.dir + "/" + hex.EncodeToString(sum[:16]) + suffix
+	return d.dir + "/" + digest.Of(name) + suffix
 }
 
 const (

@@ -7,8 +7,6 @@ package memcache
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"math"
@@ -17,6 +15,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/runsingle/runsingle/internal/digest"
 	"github.com/runsingle/runsingle/lockdriver"
 )
 
@@ -47,10 +46,7 @@ func Open(storeURL string) (*Driver, error) {
 }
 
 // Keys are hashes, since a name may hold spaces or be too long.
-func key(name string) string {
-	sum := sha256.Sum256([]byte(name))
-	return lockdriver.MarkPrefix + hex.EncodeToString(sum[:16])
-}
+func key(name string) string { return lockdriver.MarkPrefix + digest.Of(name) }
 
 // lifetime is how many more seconds the item for e is kept.
 func lifetime(e lockdriver.Entry) int64 {
